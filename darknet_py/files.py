@@ -1,0 +1,78 @@
+"""Reading and writing files, with errors that a user can act on."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from darknet_py.errors import DarknetError, Place
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def explained(path: PathLike, action: str) -> Iterator[None]:
+    """Turn a failure of the file system into an error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise DarknetError(f"{path}: cannot {action}: {error.strerror or error}.") from None
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    with explained(path, "read it"), Path(path).open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        data = b"" if size > limit else file.read(size or limit + 1)  # pipes have no size
+    if max(size, len(data)) > limit:
+        raise DarknetError(f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. Is it the right one?")
+    return data
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    """The text of a file in any Unicode encoding, with LF line ends. Other bytes become U+FFFD."""
+    data = read_bytes(path, limit)
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if "\0" in text:
+        raise DarknetError(f"{path}: a text file belongs here, but this one is binary. Check the order of arguments.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def legible(text: str, place: Place) -> str:
+    """Refuse text that matters if it could not be decoded: its code page cannot be known."""
+    if "\ufffd" in text:
+        raise DarknetError(f"{place}: this line is not in UTF-8. Save the file again as UTF-8.")
+    return text
+
+
+def read_lines(path: PathLike, limit: int) -> Iterator[tuple[Place, str]]:
+    """The lines that are not blank, trimmed, each with its place."""
+    for number, line in enumerate(read_text(path, limit).split("\n"), 1):
+        if text := line.replace("\ufeff", "").strip():  # joined files hold a BOM at each seam
+            place = Place(Path(path), number)
+            yield place, legible(text, place)
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once the block succeeds, so no reader meets half a file."""
+    with explained(path, "write it"):
+        target = Path(path).resolve()
+        if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
+            yield Path(path)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part{target.suffix}")
+        try:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")

@@ -1,0 +1,1 @@
+"""Darknet's files as typed values and back. Nothing here imports torch."""

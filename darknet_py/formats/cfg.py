@@ -1,0 +1,156 @@
+"""The syntax of .cfg and .data files: sections of `key=value` entries that remember their lines."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lark import Lark, Token, Tree, UnexpectedInput
+
+from darknet_py import limits
+from darknet_py.errors import DarknetError, Place, did_you_mean, excerpt, notice
+from darknet_py.files import PathLike, read_text
+from darknet_py.formats.paths import find
+
+Overrides = Mapping[str, object]  # {"net.max_batches": 500}; a layer's number may stand for a section's name
+ALIASES = {
+    "network": "net",
+    "conv": "convolutional",
+    "conn": "connected",
+    "max": "maxpool",
+    "avg": "avgpool",
+    "soft": "softmax",
+    "local_avg": "local_avgpool",
+    "silence": "empty",
+}
+
+
+class Entry(NamedTuple):
+    value: str
+    place: Place  # an override has no line
+    comment: str = ""
+
+
+@dataclass
+class Section:
+    name: str
+    place: Place
+    entries: dict[str, Entry] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)  # notices that wait until the whole file is known to be good
+    untrainable: list[str] = field(default_factory=list)  # keys that training refuses
+
+    def error(self, message: str, key: str = "") -> DarknetError:
+        """An error that points to the key's line, or to the header if the key is absent."""
+        return DarknetError(f"{self.entries[key].place if key in self.entries else self.place}: {message}")
+
+    def tell(self) -> None:
+        while self.remarks:
+            notice(self.remarks.pop(0))
+
+
+@dataclass
+class Config:
+    path: Path
+    text: str
+    preamble: Section  # whatever precedes the first header: all of a .data file
+    sections: list[Section]
+
+    def select(self, selector: str) -> list[Section]:
+        """The sections of that name, or the layer of that number."""
+        if re.fullmatch(r"-?\d{1,9}", selector):
+            layers = self.sections[1:]
+            return [layers[int(selector)]] if -len(layers) <= int(selector) < len(layers) else []
+        return [section for section in self.sections if section.name == ALIASES.get(selector, selector)]
+
+    def override(self, overrides: Overrides) -> None:
+        for target, value in overrides.items():
+            selector, _, key = target.partition(".")
+            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+            text = {"True": "1", "False": "0"}.get(text, text)
+            place = Place(f"--set {target}={text}")
+            if not key or not self.select(selector):
+                hint = did_you_mean(selector, (section.name for section in self.sections))
+                raise DarknetError(
+                    f"{place}: name a section or layer number of {self.path} and a key, as in net.batch=64.{hint}"
+                )
+            for section in self.select(selector):
+                section.entries[key] = Entry(text, place)
+
+    def edited(self, overrides: Overrides) -> str:
+        """The file's text with these keys set, and everything else as it was, comments included."""
+        lines = self.text.split("\n")
+        changed = parse(self.text, self.path)
+        changed.override(overrides)
+        for old, new in zip(parse(self.text, self.path).sections, changed.sections):
+            for key, entry in new.entries.items():
+                if entry.place.line:
+                    continue
+                if key in old.entries:
+                    row = (old.entries[key].place.line or 1) - 1
+                    comment = re.search(r"\s*[#;].*", lines[row])
+                    lines[row] = f"{key}={entry.value}{comment[0] if comment else ''}"
+                else:
+                    lines[(old.place.line or 1) - 1] += f"\n{key}={entry.value}"
+        return "\n".join(lines)
+
+
+def read_cfg(path: PathLike, overrides: Overrides | None = None) -> Config:
+    found = find(path)
+    config = parse(read_text(found, limits.CFG_BYTES), found)
+    if not config.sections:
+        raise DarknetError(f"{found}: there is no [net] section, so this is not a cfg. Check the order of arguments.")
+    if len(config.sections) > limits.LAYERS + 1:
+        raise DarknetError(f"{found}: {len(config.sections) - 1:,} layers are over the limit of {limits.LAYERS:,}.")
+    config.override(overrides or {})
+    return config
+
+
+def parse(text: str, path: Path) -> Config:
+    if text.lstrip().startswith("<"):
+        raise DarknetError(f"{path}:1: this is a web page. Download the raw file instead.")
+    try:
+        tree = _parser().parse(f"\n{text}\n")
+    except UnexpectedInput as error:
+        line = max(error.line - 1, 1)
+        found = excerpt(text.split("\n")[line - 1].strip())
+        raise DarknetError(f"{path}:{line}: expected [section] or key=value, but found {found}.") from None
+    preamble, *headed = _children(tree)
+    sections = []
+    for header, *lines in map(_children, headed):
+        name = "".join(header[1:].partition("]")[0].split())
+        sections.append(_section(ALIASES.get(name, name), _place(path, header), lines))
+    lines = _children(preamble)
+    start = _place(path, lines[0].children[0]) if lines else Place(path)
+    return Config(path, text, _section("", start, lines), sections)
+
+
+@cache
+def _parser() -> Lark:
+    return Lark.open("grammar.lark", rel_to=__file__, parser="lalr")
+
+
+def _children(tree: Tree) -> list[Any]:
+    return tree.children
+
+
+def _place(path: Path | str, token: Token) -> Place:
+    return Place(path, (token.line or 0) - 1)  # parse() puts a line in front
+
+
+def _section(name: str, place: Place, lines: Iterable[Tree]) -> Section:
+    section = Section(name, place)
+    for line in lines:
+        tokens = {token.type: token for token in _children(line)}
+        key, here = "".join(tokens["KEY"].split()), _place(place.file, tokens["KEY"])
+        if "VALUE" not in tokens:
+            section.remarks.append(f"{here}: {excerpt(tokens['KEY'].strip())} is not key=value. Ignored, as by Darknet.")
+        elif key not in section.entries:
+            section.entries[key] = Entry(str(tokens["VALUE"]), here, str(tokens.get("COMMENT", "")))
+        else:
+            first = section.entries[key]
+            section.remarks.append(
+                f"{here}: {key} is set again. The first ({first.value}, line {first.place.line}) wins, as in Darknet."
+            )
+    return section

@@ -1,0 +1,127 @@
+"""The [net] section: input size, optimiser, schedule and augmentation."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from darknet_py import limits
+from darknet_py.formats.cfg import Section
+from darknet_py.formats.options import (
+    AlexeyAB,
+    Amount,
+    Count,
+    Factor,
+    OneOf,
+    Pjreddie,
+    Positive,
+    Range,
+    Refused,
+    Share,
+    Untrainable,
+    Unused,
+    read_options,
+)
+
+Policy = Annotated[str, OneOf(("constant", "step", "steps", "exp", "poly", "random", "sigmoid"), alexeyab=("sgdr",))]
+Decay = Annotated[float, Range(0, 0.999999)]
+
+
+@dataclass(frozen=True)
+class NetOptions:
+    width: Positive = 0
+    height: Positive = 0
+    channels: Positive = 0
+    inputs: Unused[int] = 0
+    time_steps: Refused[int] = 1
+
+    batch: Annotated[int, Range(1, limits.BATCH)] = 1
+    subdivisions: Positive = 1
+    max_batches: Count = 0
+    learning_rate: Amount = 0.001
+    momentum: Decay = 0.9
+    decay: Amount = 0.0001
+    adam: bool = False
+    B1: Decay = 0.9
+    B2: Decay = 0.999
+    eps: Amount | None = None  # the dialect's
+    clip: Pjreddie[Amount] = 0
+    ema_alpha: AlexeyAB[Share] = 0
+
+    policy: Policy = "constant"
+    burn_in: Count = 0
+    power: Amount = 4
+    step: Positive = 1
+    scale: Amount = 1
+    gamma: float = 1
+    steps: tuple[int, ...] = ()
+    scales: tuple[Amount, ...] = ()
+    learning_rate_min: AlexeyAB[Amount] = 1e-5
+    sgdr_cycle: AlexeyAB[Positive | None] = None  # max_batches
+    sgdr_mult: AlexeyAB[Positive] = 2
+
+    hue: float = 0
+    saturation: Factor = 1
+    exposure: Factor = 1
+    angle: float = 0
+    aspect: Factor = 1
+    min_crop: Positive | None = None  # width
+    max_crop: Positive | None = None  # twice the width
+    min_ratio: Pjreddie[Factor | None] = None
+    max_ratio: Pjreddie[Factor | None] = None
+    random: Pjreddie[bool] = False
+    center: Pjreddie[bool] = False
+    flip: AlexeyAB[bool] = True
+    blur: AlexeyAB[Count] = 0
+    gaussian_noise: AlexeyAB[Count] = 0
+    mixup: AlexeyAB[Annotated[int, Range(0, 4)]] = 0
+    cutmix: AlexeyAB[bool] = False
+    mosaic: AlexeyAB[bool] = False
+    mosaic_bound: AlexeyAB[bool] = False
+    letter_box: AlexeyAB[bool] = False
+    label_smooth_eps: AlexeyAB[Share] = 0
+    resize_step: AlexeyAB[Positive] = 32
+
+    loss_scale: AlexeyAB[Unused[float]] = 1  # guards float16, which training here does not use
+    max_chart_loss: AlexeyAB[Unused[float]] = 20
+    optimized_memory: AlexeyAB[Unused[int]] = 0
+    workspace_size_limit_MB: AlexeyAB[Unused[int]] = 1024
+    use_cuda_graph: AlexeyAB[Unused[int]] = 0
+    try_fix_nan: AlexeyAB[Unused[int]] = 0
+    augment_speed: AlexeyAB[Unused[int]] = 2
+    sequential_subdivisions: AlexeyAB[Unused[int]] = 0
+    seq_scales: AlexeyAB[Unused[int]] = 0
+    contrastive_jit_flip: AlexeyAB[Unused[int]] = 0
+    contrastive_color: AlexeyAB[Unused[int]] = 0
+
+    notruth: Pjreddie[Untrainable[int]] = 0
+    track: AlexeyAB[Untrainable[int]] = 0
+    dynamic_minibatch: AlexeyAB[Untrainable[int]] = 0
+    adversarial_lr: AlexeyAB[Untrainable[float]] = 0
+    attention: AlexeyAB[Untrainable[int]] = 0
+    contrastive: AlexeyAB[Untrainable[int]] = 0
+    unsupervised: AlexeyAB[Untrainable[int]] = 0
+    weights_reject_freq: AlexeyAB[Untrainable[int]] = 0
+    equidistant_point: AlexeyAB[Untrainable[int]] = 0
+    badlabels_rejection_percentage: AlexeyAB[Untrainable[float]] = 0
+    num_sigmas_reject_badlabels: AlexeyAB[Untrainable[float]] = 0
+
+    @property
+    def mini_batch(self) -> int:
+        """Images in one forward pass."""
+        return max(self.batch // self.subdivisions, 1)
+
+    @property
+    def images_per_iteration(self) -> int:
+        """The batch, less the remainder that subdivisions leave."""
+        return self.mini_batch * min(self.subdivisions, self.batch)
+
+
+def read_net(section: Section) -> NetOptions:
+    if section.name != "net":
+        raise section.error(f"a cfg starts with [net], not [{section.name}].")
+    net = read_options(NetOptions, section)
+    for key in ("width", "height", "channels"):
+        if not getattr(net, key):
+            raise section.error(f"[net] has no {key}. Add a line such as {key}={3 if key == 'channels' else 416}.")
+    if net.width * net.height * net.channels > limits.LAYER_OUTPUTS:
+        raise section.error(f"the input is over the limit of {limits.LAYER_OUTPUTS:,} values.", "width")
+    return net

@@ -1,0 +1,120 @@
+"""What [region], [yolo] and [Gaussian_yolo] share: a grid of cells, each with one predictor per anchor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from darknet_py.boxes import corners, iou
+from darknet_py.errors import notice
+from darknet_py.formats.options import Amount
+from darknet_py.formats.trees import read_map
+from darknet_py.heads.base import BoxHead
+from darknet_py.heads.truths import Truths
+from darknet_py.layers import Shape
+
+
+class AnchoredHead(BoxHead):
+    """Works on "rows": the input as (images, predictors, entries), with predictors by row, column and anchor."""
+
+    @dataclass(frozen=True)
+    class Options(BoxHead.Options):
+        anchors: tuple[Amount, ...] = ()
+        map: Path | None = None
+
+    options: Options
+    coordinates: ClassVar[int] = 4  # entries before the objectness
+    anchors: Tensor  # (num, 2)
+    own: Tensor  # the numbers of the anchors that this head predicts
+    mapping: Tensor | None
+
+    @property
+    def mask(self) -> Sequence[int]:
+        return range(self.options.num)
+
+    @property
+    def entries(self) -> int:
+        return self.coordinates + 1 + self.classes
+
+    @property
+    def box_classes(self) -> int:
+        return self.classes if self.mapping is None else len(self.mapping)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        needed = len(self.mask) * self.entries
+        if shapes[0].channels != needed:
+            raise self.error(
+                f"the layer before has filters={shapes[0].channels}, but classes={self.classes} and "
+                f"{len(self.mask)} anchors need {needed}. Set filters={needed} there, or correct classes.",
+                "classes",
+            )
+        return shapes[0]
+
+    def build(self, *shapes: Shape) -> None:
+        o, needed = self.options, 2 * self.options.num
+        if not all(0 <= anchor < o.num for anchor in self.mask):
+            raise self.error(f"mask must hold anchor numbers from 0 to {o.num - 1}, since num={o.num}.", "mask")
+        if o.anchors and len(o.anchors) != needed:
+            notice(
+                f"{self.section.entries['anchors'].place}: num={o.num} needs {needed} anchor sides, but there are "
+                f"{len(o.anchors)}. As in Darknet, extra ones are unused and missing ones are 0.5."
+            )
+        anchors = (*o.anchors, *[0.5] * needed)[:needed]
+        mapping = torch.tensor(read_map(o.map, self.classes)) if o.map else None
+        self.register_buffer("anchors", torch.tensor(anchors).view(-1, 2), persistent=False)
+        self.register_buffer("own", torch.tensor(self.mask), persistent=False)
+        self.register_buffer("mapping", mapping, persistent=False)
+
+    def rows(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.entries)
+
+    def unrows(self, rows: Tensor, like: Tensor) -> Tensor:
+        return rows.reshape(like.shape[0], like.shape[2], like.shape[3], -1).permute(0, 3, 1, 2)
+
+    def placed(self, offsets: Tensor, scales: Tensor, like: Tensor, unit: tuple[int, int]) -> Tensor:
+        """(images, predictors, 4) relative boxes, from offsets in the cell and multiples of the anchor.
+
+        `unit` is the image's width and height in the anchors' unit.
+        """
+        rows, columns = like.shape[2:]
+        zeros = torch.zeros_like(like[0, 0, :, :, None], dtype=torch.float32) + torch.zeros_like(self.own)
+
+        def per_predictor(across: Tensor, down: Tensor) -> Tensor:
+            return torch.stack([across + zeros, down + zeros], -1).reshape(-1, 2)
+
+        column, row = torch.arange(columns, device=like.device), torch.arange(rows, device=like.device)
+        origins = per_predictor(column[:, None], row[:, None, None])
+        width, height = self.anchors[self.own].unbind(1)
+        centres = (origins + offsets) / per_predictor(zeros + columns, zeros + rows)
+        return torch.cat([centres, scales * per_predictor(width / unit[0], height / unit[1])], -1)
+
+    def mapped(self, labels: Tensor) -> Tensor:
+        return labels if self.mapping is None else self.mapping[labels]
+
+    @property
+    def detail(self) -> str:
+        return f"{self.classes} classes, {len(self.mask)} anchors"
+
+
+def overlaps(boxes: Tensor, truths: Truths) -> Tensor:
+    """(truths, predictors): the IoU of each truth with each box of its image."""
+    predicted = [edge.index_select(0, truths.image) for edge in corners(boxes)]
+    return iou(predicted, corners(truths.box[:, None]))
+
+
+def best_overlap(ious: Tensor, truths: Truths, images: int) -> Tensor:
+    """For each of the mini-batch's predictors, flattened: its highest IoU with any truth."""
+    owner = truths.image[:, None].expand_as(ious)
+    return ious.new_zeros(images, ious.shape[1]).scatter_reduce_(0, owner, ious, "amax").flatten()
+
+
+def best_truth(ious: Tensor, best: Tensor, truths: Truths) -> Tensor:
+    """For each predictor: the first truth that gives it its best IoU. It is any valid row if there is none."""
+    count, predictors = ious.shape
+    rows = torch.arange(count, device=ious.device)[:, None]
+    candidates = rows.where(ious == best.view(-1, predictors)[truths.image], count - 1)
+    found = torch.full_like(best, count - 1, dtype=torch.long).view(-1, predictors)
+    return found.scatter_reduce_(0, truths.image[:, None].expand_as(ious), candidates, "amin").flatten()

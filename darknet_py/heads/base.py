@@ -1,0 +1,97 @@
+"""What heads add to layers: a delta rule and, for detectors, decoding."""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknet_py.formats.options import AlexeyAB, Amount, Factor, Positive, Range, Unused
+from darknet_py.heads.truths import Targets
+from darknet_py.layers import Layer
+
+
+class Lesson(NamedTuple):
+    delta: Tensor  # for the head's input: the negative gradient, summed over images
+    cost: Tensor  # what Darknet logs, which is not what it minimises
+    figures: dict[str, Tensor]  # scalars for the log line
+
+
+class Predictions(NamedTuple):
+    boxes: Tensor  # (images, predictors, 4) centre x, centre y, width, height, relative to the input
+    scores: Tensor  # (images, predictors, classes)
+    objectness: Tensor  # (images, predictors)
+
+
+class Head(Layer):
+    """A layer with a loss. `forward` activates the input, as Darknet's layer does."""
+
+    @property
+    def classes(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def box_classes(self) -> int:
+        """How many classes a truth with a box may choose from."""
+        return 0
+
+    @property
+    def teaches(self) -> bool:
+        return not self.options.onlyforward
+
+    def lesson(self, x: Tensor, targets: Targets) -> Lesson:
+        """The delta rule, for the whole mini-batch. It reads nothing back from the device."""
+        raise NotImplementedError
+
+    def report(self, figures: dict[str, float]) -> str | None:
+        """Darknet's log line for one mini-batch."""
+        return None
+
+
+class BoxHead(Head):
+    """A head that finds boxes."""
+
+    @dataclass(frozen=True)
+    class Options(Layer.Options):
+        classes: Positive = 20
+        num: Annotated[int, Range(1, 1000)] = 1
+        jitter: Amount = 0.2
+        random: Amount = 0
+        resize: AlexeyAB[Factor] = 1
+        max: Unused[int] = 0  # there is no cap on boxes per image
+
+    options: Options
+
+    @property
+    def classes(self) -> int:
+        return self.options.classes
+
+    @property
+    def box_classes(self) -> int:
+        return self.classes
+
+    @property
+    def nms_beta(self) -> float | None:
+        """The exponent of the distance that NMS takes off the IoU, if it does."""
+        return None
+
+    def decode(self, x: Tensor, size: tuple[int, int]) -> Predictions:
+        """Boxes and scores from the head's input, for images of that width and height."""
+        raise NotImplementedError
+
+    @property
+    def detail(self) -> str:
+        return f"{self.classes} classes"
+
+
+def cell_of(points: Tensor, columns: int, rows: int) -> tuple[Tensor, Tensor]:
+    """For (N, 2) relative points: the row-major number of the cell that holds each, and the offset within it."""
+    x, y = points[:, 0] * columns, points[:, 1] * rows
+    column, row = x.floor().clamp(0, columns - 1), y.floor().clamp(0, rows - 1)
+    return (row * columns + column).long(), torch.stack([x - column, y - row], 1)
+
+
+def focal_factor(p: Tensor) -> Tensor:
+    """What `focal_loss` scales class deltas by, given the true class's probability (Lin et al., 2017)."""
+    p = p + 1e-15
+    return 0.5 * (1 - p) * (1 - p - 2 * p * p.log())

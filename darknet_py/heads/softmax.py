@@ -1,0 +1,114 @@
+"""[softmax] and [cost]: the heads of classifiers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from darknet_py.formats.options import Factor, Pjreddie, Positive, Untrainable
+from darknet_py.formats.trees import read_tree
+from darknet_py.heads.base import Head, Lesson
+from darknet_py.heads.truths import Targets, one_hot
+from darknet_py.heads.wordtree import WordTree
+from darknet_py.layers import Layer, Shape
+
+
+def read_wordtree(layer: Layer, path: Path | None, classes: int) -> WordTree | None:
+    if path is None:
+        return None
+    tree = read_tree(path)
+    if len(tree) != classes:
+        raise layer.error(f"{path} has {len(tree)} nodes, but there are {classes} classes. Make them agree.", "tree")
+    return WordTree(tree)
+
+
+class ClassHead(Head):
+    """A head whose every output is a class."""
+
+    @property
+    def classes(self) -> int:
+        return self.shape.size
+
+    def target(self, x: Tensor, targets: Targets, tree: WordTree | None) -> tuple[Tensor, Tensor]:
+        """(images, classes) truths, and the mask of those that count: in a tree, the groups that hold a positive."""
+        truths, blank = targets.boxless, x.new_zeros(len(x), self.classes)
+        if tree:
+            on_path, touched = tree.targets(truths.label)
+            counted = blank.index_add(0, truths.image, touched.float()) > 0
+            return blank.index_add(0, truths.image, on_path * truths.weight[:, None]).clamp(max=1), counted
+        eps = self.context.net.label_smooth_eps
+        target = blank.index_add(0, truths.image, one_hot(truths.label, self.classes) * truths.weight[:, None])
+        return target * (1 - eps) + (1 - target) * eps / max(self.classes - 1, 1), blank == 0
+
+
+class Softmax(ClassHead, section="softmax"):
+    """Class probabilities, and a cross-entropy loss unless `noloss`."""
+
+    @dataclass(frozen=True)
+    class Options(Layer.Options):
+        groups: Positive = 1
+        temperature: Factor = 1
+        tree: Path | None = None
+        spatial: bool = False
+        noloss: bool = False
+
+    options: Options
+
+    @property
+    def teaches(self) -> bool:
+        return super().teaches and not self.options.noloss
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        if shapes[0].size % self.options.groups:
+            raise self.error(f"groups must divide the {shapes[0].size} inputs.", "groups")
+        return shapes[0]
+
+    def build(self, *shapes: Shape) -> None:
+        self.tree = read_wordtree(self, self.options.tree, self.classes)
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        o, logits = self.options, x.float() / self.options.temperature
+        if self.tree:
+            return self.tree.softmax(logits.flatten(1)).reshape(x.shape)
+        if o.spatial:
+            return logits.softmax(1)
+        return logits.reshape(x.shape[0], o.groups, -1).softmax(2).reshape(x.shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.ruled(x, self.probabilities, lambda delta, _: delta)  # later deltas skip the Jacobian
+
+    def lesson(self, x: Tensor, targets: Targets) -> Lesson:
+        p, (target, counted) = self.probabilities(x).flatten(1), self.target(x, targets, self.tree)
+        cost = -p.clamp(min=1e-38).log().where(target > 0, 0).sum()
+        return Lesson(((target - p) * counted).view(x.shape), cost, {})
+
+
+class Cost(ClassHead, section="cost"):
+    """A loss on the output before it. It does nothing at inference."""
+
+    @dataclass(frozen=True)
+    class Options(Layer.Options):
+        type: Literal["sse", "masked", "smooth", "L1"] = "sse"
+        scale: float = 1
+        ratio: Untrainable[float] = 0
+        noobj: Pjreddie[Untrainable[float]] = 1
+        thresh: Pjreddie[Untrainable[float]] = 0
+
+    options: Options
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def lesson(self, x: Tensor, targets: Targets) -> Lesson:
+        before = self.context.layers[self.index - 1]
+        target, counted = self.target(x, targets, before.tree if isinstance(before, Softmax) else None)
+        miss = (target - x.flatten(1)) * counted
+        if self.options.type == "L1":
+            delta, cost = miss.sign(), miss.abs()
+        elif self.options.type == "smooth":
+            delta, cost = miss.clamp(-1, 1), torch.where(miss.abs() < 1, miss.square(), 2 * miss.abs() - 1)
+        else:
+            delta, cost = miss, miss.square()
+        return Lesson((self.options.scale * delta).view(x.shape), cost.sum(), {})

@@ -1,0 +1,84 @@
+"""A mini-batch's labels, and the tools with which delta rules settle truths that collide."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknet_py.errors import DarknetError
+
+
+class Truths(NamedTuple):
+    """One row per truth, in the order in which Darknet would meet them."""
+
+    image: Tensor
+    label: Tensor
+    box: Tensor  # (N, 4) centre x, centre y, width, height, relative to the image
+    weight: Tensor  # a classifier's share of a mixed image
+
+
+class Targets(NamedTuple):
+    boxed: Truths
+    boxless: Truths  # a class for the whole image
+    size: tuple[int, int]  # the input's width and height
+
+
+def split(rows: Tensor, images: Tensor, classes: int, box_classes: int) -> Targets:
+    """Check (N, 6) rows of image, class, box and an optional weight, and send them to the images' device.
+
+    A box may have any of `box_classes`, which is 0 for a classifier, and a whole image any of `classes`.
+    This is the one step that looks at the values, so rows that arrive on the CPU never make the device wait.
+    """
+    rows = torch.as_tensor(rows).detach().float().cpu()
+    rows = rows if rows.numel() else rows.new_zeros(0, 6)
+    if rows.ndim != 2 or rows.shape[1] not in (6, 7) or not rows.isfinite().all():
+        raise DarknetError(f"truths must be finite (N, 6) rows of image, class, cx, cy, w, h, not {tuple(rows.shape)}.")
+    boxed = (rows[:, 4:6] > 0).all(1) & (box_classes > 0)
+    boxless = (rows[:, 2:6] == 0).all(1) | (box_classes == 0)
+    ranges = ("image", rows[:, 0], len(images)), ("class", rows[boxed, 1], box_classes), ("class", rows[boxless, 1], classes)
+    for name, values, count in ranges:
+        if len(wrong := values[(values < 0) | (values >= count)]):
+            raise DarknetError(f"truths name {name} {wrong[0]:g}, but the range is 0 to {count - 1}.")
+    if ((rows[boxed, 2:4] < 0) | (rows[boxed, 2:4] > 1)).any():
+        raise DarknetError("truths hold a box centre outside 0 to 1. Divide pixels by the image's width and height.")
+
+    def chosen(mask: Tensor) -> Truths:
+        part = rows[mask].to(images.device, non_blocking=True)
+        weight = part[:, 6] if part.shape[1] == 7 else torch.ones_like(part[:, 0])
+        return Truths(part[:, 0].long(), part[:, 1].long(), part[:, 2:6], weight)
+
+    return Targets(chosen(boxed), chosen(boxless), (images.shape[3], images.shape[2]))
+
+
+def first(slots: Tensor, count: int, active: Tensor | None = None) -> Tensor:
+    """A mask of the rows that are the first active one in their slot, of `count` slots."""
+    rows = torch.arange(len(slots), device=slots.device)
+    order = rows if active is None else rows.where(active, len(rows))
+    return rows.new_full((count,), len(rows)).scatter_reduce_(0, slots, order, "amin")[slots] == rows
+
+
+def overwrite(delta: Tensor, slots: Tensor, values: Tensor, touched: Tensor | None = None) -> None:
+    """`delta[slot] = value` for each row in turn, where `touched`: every entry keeps the last value written to it.
+
+    `delta` is (slots, E), `values` is (N, E), and `touched` is (N, E) or (N, 1).
+    """
+    rows = torch.arange(len(slots), device=slots.device)
+    last = rows.new_zeros(len(delta)).scatter_reduce_(0, slots, rows, "amax")[slots]
+    if touched is None:
+        delta[slots] = values[last]  # rows that share a slot now agree, so their order cannot matter
+        return
+    order = rows[:, None].where(touched, -1)
+    winner = order.scatter_reduce(0, last[:, None].expand_as(order), order, "amax")[last].expand_as(values)
+    delta[slots] = values.gather(0, winner.clamp(min=0)).where(winner >= 0, delta[slots])
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """A mask. Unlike torch's own, it does not read the labels back to check them."""
+    return labels[:, None] == torch.arange(classes, device=labels.device)
+
+
+def mean(values: Tensor, active: Tensor | None = None) -> Tensor:
+    """The mean of the active values, and 0 if there are none."""
+    if active is None:
+        return values.sum() / max(values.numel(), 1)
+    return values.where(active, 0).sum() / active.sum().clamp(min=1)

@@ -1,0 +1,166 @@
+"""What every section kind shares: the registry, the options that any layer takes, and the layer protocol."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from darknet_py import limits
+from darknet_py.dialect import Dialect
+from darknet_py.formats.cfg import Section
+from darknet_py.formats.net import NetOptions
+from darknet_py.formats.options import AlexeyAB, Amount, Count, Pjreddie, Refused, Untrainable, Unused, read_options
+from darknet_py.layers.activations import ACTIVATIONS
+from darknet_py.layers.deltas import DeltaRule, with_delta_rule
+
+KINDS: dict[str, type["Layer"]] = {}
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.height * self.width
+
+    def __str__(self) -> str:
+        return f"{self.width} x {self.height} x {self.channels}"
+
+
+@dataclass
+class Context:
+    """What the layers of one network have in common."""
+
+    net: NetOptions
+    dialect: Dialect
+    layers: list["Layer"] = field(default_factory=list)
+    floats: int = 0  # allocated so far
+    seen: int = 0
+    unit: Tensor | None = None  # while a loss is being computed: the gradient that stands for a delta of 1
+
+    @property
+    def iteration(self) -> int:
+        return self.seen // self.net.images_per_iteration
+
+
+class Layer(nn.Module):
+    """One section of a cfg. A subclass registers itself under `section`, and overrides what it needs of this class."""
+
+    @dataclass(frozen=True)
+    class Options:
+        learning_rate: Amount = 1
+        stopbackward: Count = 0
+        onlyforward: bool = False
+        dontload: bool = False
+        dontloadscales: bool = False
+        dontsave: Pjreddie[bool] = False
+        clip: AlexeyAB[Amount] = 0
+        dont_update: AlexeyAB[Count] = 0
+        burnin_update: AlexeyAB[Count] = 0
+        train_only_bn: AlexeyAB[bool] = False
+        show_receptive_field: AlexeyAB[Unused[int]] = 0
+        numload: Pjreddie[Refused[int]] = 0
+        truth: Pjreddie[Untrainable[int]] = 0
+        smooth: Pjreddie[Untrainable[float]] = 0
+
+    options: Options
+    alexeyab_only: ClassVar[bool] = False
+    in_place: ClassVar[bool] = False  # later routes to the layer before see this one's output
+
+    def __init_subclass__(cls, section: str | None = None) -> None:
+        if section:
+            KINDS[section] = cls
+
+    def __init__(self, section: Section, context: Context) -> None:
+        super().__init__()
+        self.section, self.context, self.index = section, context, len(context.layers)
+        self.options = read_options(self.Options, section)
+        self.sources = self.connect()
+        image = Shape(context.net.channels, context.net.height, context.net.width)
+        self.input_shapes = [context.layers[source].shape if source >= 0 else image for source in self.sources]
+        self.shape = self.checked_shape(*self.input_shapes)
+        self.build(*self.input_shapes)
+
+    def connect(self) -> Sequence[int]:
+        """The layers whose outputs `forward` takes, in order. Layer −1 is the image."""
+        return [self.index - 1]
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        """The shape that these inputs give. Raises a `DarknetError` if they do not fit."""
+        return shapes[0]
+
+    def build(self, *shapes: Shape) -> None:
+        """Make the parameters, with `allocate`."""
+
+    def initialise(self) -> None:
+        """Give the parameters Darknet's starting values."""
+
+    def stored(self, transposed: bool = False) -> list[Tensor]:
+        """The layer's arrays as a weights file holds them. They are views, so loading copies into them."""
+        return []
+
+    def statistics(self) -> list[Tensor]:
+        """Those of the stored arrays that `dontloadscales` leaves out."""
+        return []
+
+    def decaying(self) -> list[Tensor]:
+        """The parameters that weight decay applies to."""
+        return []
+
+    def fold(self) -> None:
+        """Simplify for inference. The layer can no longer be trained or saved."""
+
+    @property
+    def flops(self) -> int:
+        """Twice the multiply-adds for one image, as Darknet counts."""
+        return 0
+
+    @property
+    def detail(self) -> str:
+        """A few words for the summary."""
+        return ""
+
+    def extra_repr(self) -> str:
+        return f"{self.detail} -> {self.shape}".strip()
+
+    def checked_shape(self, *shapes: Shape) -> Shape:
+        shape = self.output_shape(*shapes)
+        if min(shape) < 1:
+            raise self.error(f"its input, {shapes[0]}, is too small. Raise the network's width and height.")
+        if shape.size > limits.LAYER_OUTPUTS:
+            raise self.error(f"its output, {shape}, is over the limit of {limits.LAYER_OUTPUTS:,} values.")
+        return shape
+
+    def error(self, message: str, key: str = "") -> Exception:
+        return self.section.error(f"layer {self.index} [{self.section.name}]: {message}", key)
+
+    def earlier(self, key: str, references: Sequence[int]) -> list[int]:
+        """Layer numbers from a cfg, where negative ones count back from here."""
+        if not references:
+            raise self.error(f"it needs a line such as {key}=-1.")
+        found = [reference + self.index if reference < 0 else reference for reference in references]
+        if not all(0 <= index < self.index for index in found):
+            raise self.error(f"{key} must name earlier layers, but gives {', '.join(map(str, found))}.", key)
+        return found
+
+    def allocate(self, *shape: int) -> Tensor:
+        """An array that loading or `initialise` will fill."""
+        self.context.floats += math.prod(shape)
+        if self.context.floats > limits.PARAMETERS:
+            raise self.error(f"the network passes the limit of {limits.PARAMETERS:,} parameters here.")
+        return torch.empty(shape)
+
+    def activate(self, name: str, x: Tensor) -> Tensor:
+        function, rule = ACTIVATIONS[name]
+        return self.ruled(x, function, rule) if rule else function(x)
+
+    def ruled(self, x: Tensor, function: Callable[[Tensor], Any], rule: DeltaRule) -> Tensor:
+        """Apply `function`. Darknet's loss goes back through `rule`; any other loss gets the true derivative."""
+        if self.context.unit is None or not x.requires_grad:
+            return function(x)
+        return with_delta_rule(x, function, rule, self.context.unit)

@@ -1,0 +1,59 @@
+"""Batch normalisation as cuDNN computes it, which is what the official weights were trained with."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from darknet_py.layers.base import Layer, Shape
+
+EPSILON = 1e-5
+MOMENTUM = 0.01
+
+
+class Normalised(Layer):
+    """A layer with a bias per channel and, if asked, batch normalisation whose shift is that bias."""
+
+    bias: nn.Parameter
+    scale: nn.Parameter | None
+    mean: Tensor
+    variance: Tensor
+
+    def build_channels(self, channels: int, normalised: bool) -> None:
+        self.bias = nn.Parameter(self.allocate(channels))
+        self.register_parameter("scale", nn.Parameter(self.allocate(channels)) if normalised else None)
+        for name in ("mean", "variance"):
+            self.register_buffer(name, self.allocate(channels) if normalised else None)
+
+    def initialise(self) -> None:
+        self.bias.zero_()
+        for array, value in zip(self.statistics(), (1, 0, 0)):  # even the variance starts at 0
+            array.fill_(value)
+
+    def statistics(self) -> list[Tensor]:
+        return [] if self.scale is None else [self.scale, self.mean, self.variance]
+
+    def normalise(self, x: Tensor, shift: Tensor | None) -> Tensor:
+        if self.training and x.numel() == x.shape[1]:
+            raise self.error("batch_normalize needs more than one value per channel. Raise batch / subdivisions.")
+        return F.batch_norm(x, self.mean, self.variance, self.scale, shift, self.training, MOMENTUM, EPSILON)
+
+    def folded(self, weight: Tensor) -> nn.Parameter:
+        """`weight` with the normalisation multiplied in. The bias takes the rest of it."""
+        if self.scale is not None:
+            factor = self.scale / (self.variance + EPSILON).sqrt()
+            weight = weight * factor.view(-1, *[1] * (weight.ndim - 1))
+            self.bias, self.scale = nn.Parameter(self.bias - factor * self.mean), None
+        return nn.Parameter(weight)
+
+
+class BatchNorm(Normalised, section="batchnorm"):
+    """Batch normalisation on its own."""
+
+    def build(self, *shapes: Shape) -> None:
+        self.build_channels(self.shape.channels, normalised=True)
+        self.bias.data.zero_()  # a dialect that does not store it never loads it
+
+    def stored(self, transposed: bool = False) -> list[Tensor]:
+        return [self.bias] * self.context.dialect.batchnorm_has_shift + self.statistics()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.normalise(x, self.bias * self.context.dialect.batchnorm_has_shift)

@@ -1,0 +1,95 @@
+"""[maxpool], [local_avgpool] and [avgpool]"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused
+from darknet_py.layers.base import Layer, Shape
+from darknet_py.layers.window import WindowOptions
+
+
+class Pool(Layer):
+    """Darknet's pooling window, whose odd pixel of padding goes right and below."""
+
+    @dataclass(frozen=True)
+    class Options(WindowOptions):
+        size: Positive | None = None  # the stride
+        padding: Count | None = None  # the total along an axis: size − 1
+
+    options: Options
+
+    @property
+    def size(self) -> int:
+        return self.options.size or self.options.stride
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        padding = self.size - 1 if self.options.padding is None else self.options.padding
+        return padding // 2, padding - padding // 2
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        channels, height, width = shapes[0]
+        if max(self.margins) >= self.size:
+            raise self.error("padding is so wide that some windows hold no pixel. Lower it.", "padding")
+        return Shape(channels, *self.options.sides(height, width, self.size, sum(self.margins)))
+
+    @property
+    def detail(self) -> str:
+        return self.options.describe(self.size)
+
+
+class MaxPool(Pool, section="maxpool"):
+    """The maximum over a window or, with `maxpool_depth`, over every `out_channels`-th channel."""
+
+    @dataclass(frozen=True)
+    class Options(Pool.Options):
+        maxpool_depth: AlexeyAB[bool] = False
+        out_channels: AlexeyAB[Positive] = 1
+        maxpool_zero_nonmax: AlexeyAB[Refused[int]] = 0
+
+    options: Options
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        o = self.options
+        if not o.maxpool_depth:
+            return super().output_shape(*shapes)
+        if shapes[0].channels % o.out_channels:
+            raise self.error(f"out_channels must divide the {shapes[0].channels} input channels.", "out_channels")
+        return shapes[0]._replace(channels=o.out_channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        o, (before, after) = self.options, self.margins
+        if o.maxpool_depth:
+            return torch.stack(x.split(o.out_channels, 1)).amax(0)
+        if before <= self.size // 2:  # torch can pad by itself, without a copy
+            if before == after:
+                return o.blur(F.max_pool2d(x, self.size, o.window_strides, before))
+            if o.window_strides == (2, 2):
+                return F.max_pool2d(x, self.size, 2, before, ceil_mode=True)
+        padded = F.pad(x, (before, after) * 2, mode="replicate")  # a repeated edge changes no maximum
+        return o.blur(F.max_pool2d(padded, self.size, o.window_strides))
+
+
+class LocalAvgPool(Pool, section="local_avgpool"):
+    """The mean of those pixels of a window that lie inside the image."""
+
+    alexeyab_only = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        def pooled(values: Tensor) -> Tensor:
+            return F.avg_pool2d(F.pad(values, self.margins * 2), self.size, self.options.window_strides)
+
+        return self.options.blur(pooled(x) / pooled(torch.ones_like(x[:1, :1])))
+
+
+class AvgPool(Layer, section="avgpool"):
+    """The mean of each channel."""
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return Shape(shapes[0].channels, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean((2, 3), keepdim=True)

@@ -1,0 +1,48 @@
+"""The geometry that convolution and pooling share: strides, and antialiasing (Zhang, 2019)."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from darknet_py.formats.options import AlexeyAB, Positive, Range
+from darknet_py.layers.base import Layer
+
+
+@dataclass(frozen=True)
+class WindowOptions(Layer.Options):
+    stride: Positive = 1
+    stride_x: AlexeyAB[Positive | None] = None
+    stride_y: AlexeyAB[Positive | None] = None
+    antialiasing: AlexeyAB[Annotated[int, Range(0, 2)]] = 0
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        return self.stride_y or self.stride, self.stride_x or self.stride
+
+    @property
+    def window_strides(self) -> tuple[int, int]:
+        """With antialiasing the window moves by 1, and the blur carries the stride."""
+        return (1, 1) if self.antialiasing else self.strides
+
+    def sides(self, height: int, width: int, size: int, padding: int) -> list[int]:
+        """The output's height and width. `padding` is the total along one axis."""
+        sides = [(side + padding - size) // stride + 1 for side, stride in zip((height, width), self.window_strides)]
+        if self.antialiasing:
+            return [(side - self.antialiasing) // stride + 1 for side, stride in zip(sides, self.strides)]
+        return sides
+
+    def blur(self, x: Tensor) -> Tensor:
+        if self.antialiasing == 2:
+            return F.avg_pool2d(x, 2, self.strides)
+        if self.antialiasing == 1:
+            taps = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype, device=x.device)
+            channels = int(x.shape[1])
+            return F.conv2d(x, torch.outer(taps, taps).repeat(channels, 1, 1, 1), None, self.strides, 1, 1, channels)
+        return x
+
+    def describe(self, size: int) -> str:
+        down, across = self.strides
+        return f"{size}x{size}/{across}" + (f"x{down}" if down != across else "")

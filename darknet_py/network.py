@@ -1,0 +1,261 @@
+"""A Darknet network as a torch module."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from darknet_py import graph, storage
+from darknet_py.dialect import Dialect, Fit, choose_dialect, dialect_named
+from darknet_py.errors import DarknetError
+from darknet_py.files import PathLike
+from darknet_py.fits import FitRule
+from darknet_py.formats.cfg import Config, Overrides, read_cfg
+from darknet_py.formats.net import NetOptions
+from darknet_py.formats.weights import Header, open_weights
+from darknet_py.heads import BoxHead, Cost, Detection, Head, Predictions, Softmax
+from darknet_py.heads.truths import split
+from darknet_py.layers import Layer, Shape
+from darknet_py.layers.deltas import as_loss
+
+
+class Network(nn.Module):
+    """The layers of a cfg. Images are (N, C, H, W) RGB from 0 to 1, of any size that the layers can take."""
+
+    def __init__(self, config: Config, dialect: str | None = None) -> None:
+        """Build the layers, but leave their parameters unfilled. `from_cfg` is the usual way in."""
+        super().__init__()
+        graph.check_sections(config)
+        alexeyab, self._dialect_given = graph.uses_alexeyab_keys(config), dialect is not None
+        self.config = config
+        self.context = graph.build(config, dialect_named(dialect) if dialect else choose_dialect(alexeyab, None))
+        self.layers = nn.ModuleList(self.context.layers)
+        self.heads = [layer for layer in self.context.layers if isinstance(layer, Head)]
+        self.box_heads = [head for head in self.heads if isinstance(head, BoxHead)]
+        self.fit_rule = FitRule(self.options.letter_box, any(isinstance(h, Detection) for h in self.heads), alexeyab)
+        self.header = Header(self.dialect.version)
+        self.trained_fit: Fit | None = None  # set by training, and recorded in the header of a saved file
+        self.figures: list[tuple[Head, dict[str, Tensor]]] = []  # what each head made of the last loss
+        self._valid_sizes = {(self.options.channels, self.options.height, self.options.width)}
+        self._last_use = {source: layer.index for layer in self.context.layers for source in layer.sources}
+        self._folded = False
+
+    @classmethod
+    def from_cfg(
+        cls,
+        cfg: PathLike,
+        weights: PathLike | None = None,
+        dialect: str | None = None,
+        overrides: Overrides | None = None,
+        whole: bool = False,
+    ) -> "Network":
+        """Layers that `weights` does not cover get Darknet's starting values, unless `whole` forbids that."""
+        network = cls(read_cfg(cfg, overrides), dialect)
+        if weights is None:
+            network.initialise()
+        else:
+            network.load_weights(weights, whole)
+        graph.tell_remarks(network.config, network.dialect)
+        return network
+
+    @property
+    def options(self) -> NetOptions:
+        return self.context.net
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.context.dialect
+
+    @property
+    def seen(self) -> int:
+        """Images trained on. The caller advances it before each `loss`."""
+        return self.context.seen
+
+    @seen.setter
+    def seen(self, images: int) -> None:
+        self.context.seen = int(images)
+
+    @property
+    def output(self) -> Layer:
+        """The last layer that does anything at inference."""
+        return next((layer for layer in reversed(self.context.layers) if not isinstance(layer, Cost)), self.context.layers[0])
+
+    @property
+    def classes(self) -> int:
+        return self.box_heads[-1].classes if self.box_heads else self.output.shape.size
+
+    # Weights
+
+    @torch.no_grad()
+    def initialise(self) -> None:
+        for layer in self.context.layers:
+            layer.initialise()
+
+    def load_weights(self, path: PathLike, whole: bool = False) -> list[int]:
+        """Load a file that ends on a layer boundary. Returns the numbers of the later layers, which start fresh."""
+        self._require_unfolded()
+        file, before = open_weights(path), self.dialect
+        if not self._dialect_given:
+            self.context.dialect = choose_dialect(self.fit_rule.uses_alexeyab_keys, file.header.version)
+        try:
+            fresh = storage.load(self.context.layers, file, self.config.path, whole)
+        except DarknetError:
+            self.context.dialect = before
+            raise
+        self.header, self.seen, self.trained_fit = file.header, file.header.seen, None
+        return fresh
+
+    def save_weights(self, path: PathLike, layers: int | None = None) -> None:
+        """Save atomically. With `layers`, save that many as a backbone that has seen nothing, as `partial` does."""
+        self._require_unfolded()
+        if layers is not None and not 0 < layers <= len(self.layers):
+            raise DarknetError(f"{self.config.path} has {len(self.layers)} layers, so {layers} cannot be kept.")
+        header = replace(self.header, seen=self.seen if layers is None else 0)
+        if self.trained_fit:
+            floats = storage.count_floats(self.context.layers)
+            version = self.fit_rule.version_for(self.trained_fit, self.dialect, floats) if self.box_heads else None
+            header = replace(header, version=version or self.dialect.version)
+        storage.save(self.context.layers[:layers], path, header)
+
+    @torch.no_grad()
+    def fold(self) -> "Network":
+        """Fold batch norm into the weights, for inference alone."""
+        for layer in self.context.layers:
+            layer.fold()
+        self._folded = True
+        return self.eval().requires_grad_(False)
+
+    def _require_unfolded(self) -> None:
+        if self._folded:
+            raise DarknetError(f"{self.config.path}: this network was folded for inference. Build it again.")
+
+    # Running
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The activated output of each detection head or, if there is none, the network's one output."""
+        wanted = [layer.index for layer in self.box_heads or [self.output]]
+        outputs = self.run(images, wanted)
+        return tuple(outputs[index] for index in wanted)
+
+    def layer_outputs(self, images: Tensor) -> list[Tensor]:
+        """One tensor per layer, as Darknet's. Heads are activated."""
+        outputs = self.run(images, range(len(self.layers)))
+        return [outputs[index] for index in range(len(self.layers))]
+
+    def head_inputs(self, images: Tensor) -> list[Tensor]:
+        """What each detection head receives, in float32."""
+        outputs = self.run(images, [head.index - 1 for head in self.box_heads])
+        return [outputs[head.index - 1].float() for head in self.box_heads]
+
+    def decode(self, images: Tensor) -> Predictions:
+        """The boxes and scores of all heads together, before any threshold."""
+        if len({head.classes for head in self.box_heads}) != 1:
+            raise DarknetError(f"{self.config.path}: detection needs heads, and they must agree on classes.")
+        inputs, size = self.head_inputs(images), (images.shape[3], images.shape[2])
+        with torch.autocast(images.device.type, enabled=False):
+            parts = [head.decode(x, size) for head, x in zip(self.box_heads, inputs)]
+        return Predictions(*(torch.cat(part, 1) for part in zip(*parts))) if len(parts) > 1 else parts[0]
+
+    def classify(self, images: Tensor) -> Tensor:
+        """(N, classes) probabilities. Those of a WordTree are absolute."""
+        y, output = self.run(images, [self.output.index])[self.output.index].float().flatten(1), self.output
+        return output.tree.absolute(y) if isinstance(output, Softmax) and output.tree else y
+
+    def loss(self, images: Tensor, truths: Tensor) -> Tensor:
+        """The loss that Darknet logs, with Darknet's −δ as its gradient, both per image.
+
+        `truths` is (N, 6): image, class, and the relative centre x, centre y, width and height. An all-zero box gives
+        the whole image that class. A classifier takes a seventh column of weights, for mixed images.
+        """
+        self.require_trainable()
+        heads = [head for head in self.heads if head.teaches]
+        targets = split(truths, images, min(h.classes for h in heads), min(h.box_classes for h in heads))
+        unit = self.context.unit = torch.ones((), device=images.device)
+        try:
+            outputs = self.run(images, [head.index - 1 for head in heads])
+        finally:
+            self.context.unit = None
+        blocked = self.blocked_layers()
+        inputs = [outputs[head.index - 1].float() for head in heads]
+        with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
+            lessons = [head.lesson(x, targets) for head, x in zip(heads, inputs)]
+            value = torch.stack([lesson.cost for lesson in lessons]).mean() / len(images)
+        self.figures = [(head, lesson.figures) for head, lesson in zip(heads, lessons)]
+        if torch.is_grad_enabled():
+            self.trained_fit = self.trained_fit or self.training_fit
+        inputs = [x.detach() if head.index in blocked else x for head, x in zip(heads, inputs)]
+        return as_loss(value, unit, [lesson.delta for lesson in lessons], inputs)
+
+    def shapes(self, width: int, height: int) -> list[Shape]:
+        """Each layer's output shape for images of this size. Raises a `DarknetError` if one cannot take it."""
+        shapes = {-1: Shape(self.options.channels, height, width)}
+        for layer in self.context.layers:
+            shapes[layer.index] = layer.checked_shape(*(shapes[source] for source in layer.sources))
+        return list(shapes.values())[1:]
+
+    def run(self, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
+        """The outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
+        self._check_images(images)
+        needed = set(wanted)
+        for layer in reversed(self.context.layers):
+            needed.update(layer.sources if layer.index in needed else ())
+        outputs, learning, blocked = {-1: images}, torch.is_grad_enabled(), self.blocked_layers()
+        for layer in (layer for layer in self.context.layers if layer.index in needed):
+            with torch.set_grad_enabled(learning and layer.index not in blocked):
+                y = layer(*(outputs[source] for source in layer.sources))
+            outputs[layer.index] = y.detach() if layer.index in blocked else y
+            if layer.in_place and layer.training:
+                outputs[layer.index - 1] = outputs[layer.index]
+            for source in {source for source in layer.sources if self._last_use[source] == layer.index}:
+                if source not in wanted:
+                    del outputs[source]
+        return outputs
+
+    def _check_images(self, images: Tensor) -> None:
+        if torch.jit.is_tracing() or tuple(images.shape[1:]) in self._valid_sizes:
+            return
+        if images.ndim != 4 or images.shape[1] != self.options.channels:
+            raise DarknetError(
+                f"{self.config.path} takes images of shape (N, {self.options.channels}, H, W), not {tuple(images.shape)}."
+            )
+        self.shapes(images.shape[3], images.shape[2])
+        self._valid_sizes.add((images.shape[1], images.shape[2], images.shape[3]))
+
+    # Freezing
+
+    def blocked_layers(self) -> set[int]:
+        """The layers that pass no gradient on, and get none, at this iteration."""
+        dialect, blocked = self.dialect, set()
+        for layer in self.context.layers:
+            stop = layer.options.stopbackward
+            if stop and (stop == 1 or stop > self.context.iteration or not dialect.timed_freezing):
+                blocked.update(range(layer.index + 1))
+            if layer.options.onlyforward and dialect.onlyforward_anywhere:
+                blocked.add(layer.index)
+        return blocked
+
+    @property
+    def frozen_layers(self) -> int:
+        """How many layers at the start never change: not even their weights decay, or their statistics move."""
+        stops = (layer.index for layer in self.context.layers if layer.options.stopbackward == 1)
+        return max(stops, default=0) if self.dialect.timed_freezing else 0
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        self.layers[: self.frozen_layers].eval()
+        return self
+
+    def require_trainable(self) -> None:
+        self._require_unfolded()
+        for section in self.config.sections:
+            for key in section.untrainable:
+                raise section.error(f"training with {key} is not supported. Remove it, or use Darknet itself.", key)
+        if not any(head.teaches for head in self.heads):
+            raise DarknetError(f"{self.config.path}: no section has a loss. End it with a head, such as [softmax].")
+
+    @property
+    def training_fit(self) -> Fit:
+        """The fit that Darknet's augmentation for this network prepares it for."""
+        stretches = self.fit_rule.yolov1 or not self.dialect.pastes_images
+        return "stretch" if stretches and not self.options.letter_box else "letterbox"
