@@ -22,7 +22,6 @@ STOCK_FILES = {
     "data/imagenet.shortnames.list": (PJREDDIE, "6ba751a14e6470ccaf740476ab79df657925d29d9f29311629eed20f7efb0ed5"),
     "cfg/yolov3.cfg": (PJREDDIE, "22489ea38575dfa36c67a90048e8759576416a79d32dc11e15d2217777b9a953"),
     "cfg/yolov3-tiny.cfg": (PJREDDIE, "84eb7a675ef87c906019ff5a6e0effe275d175adb75100dcb47f0727917dc2c7"),
-    "cfg/extraction.conv.cfg": (PJREDDIE, "cb792e4e1f9f81693dc97365ad156e679d0fcffba777ecd39c32fa488f069512"),
     "cfg/yolov4.cfg": (ALEXEYAB, "a6d0f8e5c62cc8378384f75a8159b95fa2964d4162e33351b00ac82e0fc46a34"),
     "cfg/yolov4-tiny.cfg": (ALEXEYAB, "f858e3724962eedf3ac44e3b6cb3f0c3d9ed067c306bb831f539c578b924c90e"),
 }
@@ -52,7 +51,9 @@ def download(
             return target
         except DarknetError as error:
             failures.append(f"  {error}")
-    raise DarknetError("\n".join([f"Could not download {target.name}:", *failures, f"Fetch it and save it as {target}."]))
+    raise DarknetError(
+        "\n".join([f"Could not download {target.name}:", *failures, f"Fetch it and save it as {target}."])
+    )
 
 
 def _verify(url: str, path: Path, checksum: str | None, check: Callable[[Path], None] | None) -> None:

@@ -26,7 +26,9 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
         size = os.fstat(file.fileno()).st_size
         data = b"" if size > limit else file.read(size or limit + 1)  # pipes have no size
     if max(size, len(data)) > limit:
-        raise DarknetError(f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. Is it the right one?")
+        raise DarknetError(
+            f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. Is it the right one?"
+        )
     return data
 
 
@@ -55,8 +57,11 @@ def read_lines(path: PathLike, limit: int) -> Iterator[tuple[Place, str]]:
 
 
 @contextmanager
-def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` once the block succeeds, so no reader meets half a file."""
+def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` once the block succeeds, so no reader meets half a file.
+
+    A `durable` file is on the disk first, so that it outlasts a power cut too.
+    """
     with explained(path, "write it"):
         target = Path(path).resolve()
         if target.exists() and not target.is_file():  # such as /dev/stdout, which must not be replaced
@@ -66,13 +71,14 @@ def atomic(path: PathLike) -> Iterator[Path]:
         draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part{target.suffix}")
         try:
             yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            if durable:
+                with draft.open("rb+") as file:
+                    os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with atomic(path) as draft:
+    with atomic(path, durable=False) as draft:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")

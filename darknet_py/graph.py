@@ -52,4 +52,6 @@ def tell_remarks(config: Config, dialect: Dialect) -> None:
         for fork in DIALECTS.keys() - {dialect.name}:
             foreign = dict.fromkeys(keys_only_in(fork, schema, section), section) | foreign
     for key, section in foreign.items():
-        notice(f"{section.entries[key].place}: {key} is applied here, though {dialect.name}'s Darknet does not know it.")
+        notice(
+            f"{section.entries[key].place}: {key} is applied here, though {dialect.name}'s Darknet does not know it."
+        )

@@ -14,7 +14,7 @@ from darknet_py.fits import FitRule
 from darknet_py.formats.cfg import Config, Overrides, read_cfg
 from darknet_py.formats.net import NetOptions
 from darknet_py.formats.weights import Header, open_weights
-from darknet_py.heads import BoxHead, Cost, Detection, Head, Predictions, Softmax
+from darknet_py.heads import BoxHead, Cost, Detection, Head, Predictions, Region, Softmax
 from darknet_py.heads.truths import split
 from darknet_py.layers import Layer, Shape
 from darknet_py.layers.deltas import as_loss
@@ -79,7 +79,9 @@ class Network(nn.Module):
     @property
     def output(self) -> Layer:
         """The last layer that does anything at inference."""
-        return next((layer for layer in reversed(self.context.layers) if not isinstance(layer, Cost)), self.context.layers[0])
+        return next(
+            (layer for layer in reversed(self.context.layers) if not isinstance(layer, Cost)), self.context.layers[0]
+        )
 
     @property
     def classes(self) -> int:
@@ -156,6 +158,17 @@ class Network(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             parts = [head.decode(x, size) for head, x in zip(self.box_heads, inputs)]
         return Predictions(*(torch.cat(part, 1) for part in zip(*parts))) if len(parts) > 1 else parts[0]
+
+    def predict(self, images: Tensor) -> tuple[Tensor, ...]:
+        """What an engine computes: `classify`, or `decode`, but with a WordTree's logits left for after the threshold."""
+        if not self.box_heads:
+            return (self.classify(images),)
+        if not any(isinstance(head, Region) and head.tree for head in self.box_heads):
+            return self.decode(images)
+        (head, *others), (x, *_) = self.box_heads, self.head_inputs(images)
+        if others or not isinstance(head, Region):
+            raise head.error("a network with a tree can have only one head.")
+        return head.locate(x)
 
     def classify(self, images: Tensor) -> Tensor:
         """(N, classes) probabilities. Those of a WordTree are absolute."""

@@ -40,9 +40,13 @@ def load(layers: Sequence[Layer], file: WeightsFile, cfg: PathLike, whole: bool)
     if file.size > sizes[-1] and skips:
         notice(f"{file.path}: the last {file.size - sizes[-1]:,} bytes are unused, since {cfg} has dontload keys.")
     elif file.size not in sizes or (whole and file.size != sizes[-1]):
-        raise DarknetError(f"{file.path}: {cfg} needs {sizes[-1]:,} bytes, but this file has {file.size:,}. " + _cause(file, sizes))
+        raise DarknetError(
+            f"{file.path}: {cfg} needs {sizes[-1]:,} bytes, but this file has {file.size:,}. " + _cause(file, sizes)
+        )
     if whole and fresh:
-        raise layers[fresh[0]].error("dontload leaves this layer untrained. Remove the key to run the model.", "dontload")
+        raise layers[fresh[0]].error(
+            "dontload leaves this layer untrained. Remove the key to run the model.", "dontload"
+        )
 
     loaded = [(layer, arrays, end) for layer, arrays, end, size in zip(layers, plan, ends, sizes) if size <= file.size]
     for start in range(0, loaded[-1][2] if loaded else 0, 1 << 22):

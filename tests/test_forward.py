@@ -10,7 +10,21 @@ import torch
 
 from darknet_py import DarknetError, Network
 from darknet_py.formats.cfg import read_cfg
+from darknet_py.layers.pooling import MaxPool
 from darknet_py.storage import count_floats
+
+
+def with_avx_fault(layer, inputs, output):
+    """What AlexeyAB's AVX build, which made the recordings, computes for a wide max pool of stride 1.
+
+    It pools eight columns at once and skips an offset for all eight when the first lies outside the map, so they
+    never look left. Its GPU and plain CPU builds, pjreddie's Darknet and OpenCV pool the whole window, as we do.
+    """
+    (x,), (before, _) = inputs, layer.margins
+    if layer.options.stride != 1 or not before or x.shape[3] - 8 - (layer.size - 1) <= 0:
+        return output
+    rightward = torch.nn.functional.max_pool2d(x, (layer.size, before + 1), 1, (before, 0))
+    return torch.cat([rightward[..., :8], output[..., 8:]], 3)
 
 
 def assert_matches_recording(name, cfg, tmp_path):
@@ -18,6 +32,9 @@ def assert_matches_recording(name, cfg, tmp_path):
     dialect = "alexeyab" if name.startswith("alexeyab") else None
     network = Network.from_cfg(cfg, weights, dialect, whole=True).eval()
     weights.unlink()
+    for layer in network.layers:
+        if dialect and isinstance(layer, MaxPool):
+            layer.register_forward_hook(with_avx_fault)
     with torch.no_grad():
         outputs = network.layer_outputs(torch.from_numpy(recordings.seeded("network_input")(*recording["input"])))
     assert len(outputs) == len(recording["layers"])
@@ -69,7 +86,9 @@ def test_opencv_region_vector(shared):
 
     folder = shared / "reference/opencv"
     network = Network.from_cfg(folder / "region.cfg")
-    boxes, scores, objectness = (part[0].numpy() for part in network.decode(torch.from_numpy(np.load(folder / "region.input.npy"))))
+    boxes, scores, objectness = (
+        part[0].numpy() for part in network.decode(torch.from_numpy(np.load(folder / "region.input.npy")))
+    )
     rows, classes = np.unravel_index(np.argsort(-scores, axis=None)[: (scores > 0.001).sum()], scores.shape)
     keep = nms(to_xyxy(boxes)[rows], classes, 0.4)
     kept = np.zeros_like(scores)

@@ -1,0 +1,27 @@
+"""The command line: arguments in, text out. Commands import what they need when they run, so --help is quick."""
+
+import logging
+import sys
+
+import click
+
+from darknet_py.errors import DarknetError, log
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    from darknet_py.cli.root import root
+
+    handler = _Notices()
+    log.addHandler(handler)
+    try:
+        root(arguments, "darknet-py")
+    except DarknetError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(1)
+    finally:
+        log.removeHandler(handler)

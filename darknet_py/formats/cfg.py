@@ -145,7 +145,9 @@ def _section(name: str, place: Place, lines: Iterable[Tree]) -> Section:
         tokens = {token.type: token for token in _children(line)}
         key, here = "".join(tokens["KEY"].split()), _place(place.file, tokens["KEY"])
         if "VALUE" not in tokens:
-            section.remarks.append(f"{here}: {excerpt(tokens['KEY'].strip())} is not key=value. Ignored, as by Darknet.")
+            section.remarks.append(
+                f"{here}: {excerpt(tokens['KEY'].strip())} is not key=value. Ignored, as by Darknet."
+            )
         elif key not in section.entries:
             section.entries[key] = Entry(str(tokens["VALUE"]), here, str(tokens.get("COMMENT", "")))
         else:

@@ -134,7 +134,9 @@ def _value(name: str, key: Key, entry: Entry, remarks: list[str]) -> Any:
         if text not in words:
             raise DarknetError(f"{where} cannot be {excerpt(text)}.{did_you_mean(text, words)} Use {', '.join(words)}.")
         if entry.comment or text != "".join(entry.value.split()):
-            remarks.append(f"{where} is read as '{text}'. Darknet takes the comment for part of it, and uses a fallback.")
+            remarks.append(
+                f"{where} is read as '{text}'. Darknet takes the comment for part of it, and uses a fallback."
+            )
         return text
     if not key.many:
         return _number(text, key, where, remarks)

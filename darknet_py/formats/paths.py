@@ -37,7 +37,9 @@ def find(name: PathLike, named_in: Place | None = None) -> Path:
     if path.as_posix() in STOCK_FILES:
         return stock_file(path.as_posix())
     folder = PACKAGED if path.parent == Path("cfg") else path.parent
-    hint = did_you_mean(path.name, os.listdir(folder)) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else ""  # noqa: PTH208
+    hint = (
+        did_you_mean(path.name, os.listdir(folder)) if os.access(folder, os.R_OK | os.X_OK) and folder.is_dir() else ""
+    )
     if named_in:
         raise DarknetError(f"{named_in}: there is no file {name}, from the working directory or near this file.{hint}")
     raise DarknetError(f"{name}: there is no such file.{hint}")

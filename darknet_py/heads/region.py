@@ -16,7 +16,6 @@ from darknet_py.heads.truths import Targets, Truths, first, mean, one_hot, overw
 from darknet_py.layers import Shape
 
 PRIOR_IMAGES = 12800  # until then every predictor is drawn towards its anchor
-HIER = 0.5
 
 
 class Region(AnchoredHead, section="region"):
@@ -65,7 +64,9 @@ class Region(AnchoredHead, section="region"):
 
     def forward(self, x: Tensor) -> Tensor:
         offsets, sizes, objectness, logits = self.rows(x).split([2, 2, 1, self.classes], -1)
-        return self.unrows(torch.cat([offsets.sigmoid(), sizes, objectness.sigmoid(), self.probabilities(logits)], -1), x)
+        return self.unrows(
+            torch.cat([offsets.sigmoid(), sizes, objectness.sigmoid(), self.probabilities(logits)], -1), x
+        )
 
     def boxes(self, rows: Tensor, x: Tensor) -> Tensor:
         return self.placed(rows[..., :2].sigmoid(), rows[..., 2:4].exp(), x, (x.shape[3], x.shape[2]))
@@ -78,18 +79,11 @@ class Region(AnchoredHead, section="region"):
             objectness = objectness * (objectness >= 0.5)
         return Predictions(self.boxes(rows, x), rows[..., 5:], objectness)
 
-    def name(self, logits: Tensor, objectness: Tensor, hier: float) -> tuple[Tensor, Tensor]:
-        """The one node of the tree that each of (N, classes) logits stands for, and its score."""
-        assert self.tree
-        if self.context.dialect.tree_descends:
-            return self.tree.descend(logits, hier), objectness
-        return self.tree.most_specific(logits)
-
     def decode(self, x: Tensor, size: tuple[int, int]) -> Predictions:
         boxes, logits, objectness = self.locate(x)
         if not self.tree:
             return Predictions(boxes, self.probabilities(logits) * objectness[..., None], objectness)
-        node, score = self.name(logits.reshape(-1, self.classes), objectness.flatten(), HIER)
+        node, score = self.tree.choose(logits.reshape(-1, self.classes), objectness.flatten(), self.context.dialect)
         return Predictions(boxes, (one_hot(node, self.classes) * score[:, None]).reshape(logits.shape), objectness)
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
@@ -135,9 +129,13 @@ class Region(AnchoredHead, section="region"):
         figures = {"iou": overlap, "confidence": confidence, "objectness": objectness[slots], "background": objectness}
         figures = {name: mean(values) for name, values in (figures | {"recall": overlap > 0.5}).items()}
         figures["count"] = torch.ones_like(overlap).sum()
-        return Lesson(self.unrows(delta, x), raw_cost if dialect.region_logs_raw_delta else delta.square().sum(), figures)
+        return Lesson(
+            self.unrows(delta, x), raw_cost if dialect.region_logs_raw_delta else delta.square().sum(), figures
+        )
 
-    def _teach_classes(self, delta: Tensor, rows: Tensor, slots: Tensor, labels: Tensor, scale: Tensor | float = 1) -> Tensor:
+    def _teach_classes(
+        self, delta: Tensor, rows: Tensor, slots: Tensor, labels: Tensor, scale: Tensor | float = 1
+    ) -> Tensor:
         """Write class deltas, and return the probability that each label had."""
         p, touched = self.probabilities(rows[slots, 5:]), None
         if self.tree:

@@ -35,7 +35,11 @@ def split(rows: Tensor, images: Tensor, classes: int, box_classes: int) -> Targe
         raise DarknetError(f"truths must be finite (N, 6) rows of image, class, cx, cy, w, h, not {tuple(rows.shape)}.")
     boxed = (rows[:, 4:6] > 0).all(1) & (box_classes > 0)
     boxless = (rows[:, 2:6] == 0).all(1) | (box_classes == 0)
-    ranges = ("image", rows[:, 0], len(images)), ("class", rows[boxed, 1], box_classes), ("class", rows[boxless, 1], classes)
+    ranges = (
+        ("image", rows[:, 0], len(images)),
+        ("class", rows[boxed, 1], box_classes),
+        ("class", rows[boxless, 1], classes),
+    )
     for name, values, count in ranges:
         if len(wrong := values[(values < 0) | (values >= count)]):
             raise DarknetError(f"truths name {name} {wrong[0]:g}, but the range is 0 to {count - 1}.")

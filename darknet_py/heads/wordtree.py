@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from darknet_py.dialect import Dialect
 from darknet_py.formats.trees import Tree
 
 
@@ -67,6 +68,10 @@ class WordTree(nn.Module):
         """Two (labels, nodes) masks: the nodes on each label's path, and those with a sibling on it."""
         on_path = labels.new_zeros(len(labels), len(self.tree) + 1).scatter_(1, self.paths[labels], 1)[:, :-1]
         return on_path > 0, torch.zeros_like(on_path).index_add_(1, self.groups, on_path)[:, self.groups] > 0
+
+    def choose(self, logits: Tensor, objectness: Tensor, dialect: Dialect, hier: float = 0.5) -> tuple[Tensor, Tensor]:
+        """The one node that each row of a detector's logits stands for, and its score."""
+        return (self.descend(logits, hier), objectness) if dialect.tree_descends else self.most_specific(logits)
 
     def descend(self, logits: Tensor, hier: float) -> Tensor:
         """The node that pjreddie's walk down the tree ends on. It looks only at the groups on its way."""

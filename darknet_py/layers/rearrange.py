@@ -50,7 +50,9 @@ class Reorg(Layer, section="reorg"):
         if o.flatten:
             y = x.reshape(-1, height * width, channels).transpose(1, 2) if o.reverse else x.permute(0, 2, 3, 1)
         elif o.reverse:
-            depth, rows, columns = (channels // s**4, *sides) if self.keeps_positions else (channels // s**2, height, width)
+            depth, rows, columns = (
+                (channels // s**4, *sides) if self.keeps_positions else (channels // s**2, height, width)
+            )
             y = x.reshape(-1, s, s, depth, rows, columns).permute(0, 3, 4, 1, 5, 2)
         else:
             depth, rows, columns = (channels, *sides) if self.keeps_positions else (channels // s**2, height, width)

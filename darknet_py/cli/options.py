@@ -1,0 +1,169 @@
+"""The flags that several commands share, and the click classes that give them Darknet's manners."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import click
+
+from darknet_py.errors import did_you_mean
+
+Decorator = Callable[[Any], Any]
+
+# Darknet's flags that have no counterpart here.
+UNSUPPORTED = {
+    *("-mjpeg_port", "-json_port", "-http_post_host", "-json_file_output", "-benchmark", "-benchmark_layers"),
+    *("-check_mistakes", "-fullscreen", "-fps", "-w", "-h"),
+}
+
+
+class Command(click.Command):
+    """Names a wrong single-dash flag whole, where click would take it apart into letters."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {flag: param for param in self.get_params(ctx) for flag in (*param.opts, *param.secondary_opts)}
+        words = iter(args[: args.index("--")] if "--" in args else args)
+        for word in words:
+            flag = word.partition("=")[0]
+            if not flag.startswith("-") or len(flag) < 2 or flag[1].isdigit():
+                continue
+            if flag in UNSUPPORTED and flag not in flags:
+                raise click.UsageError(f"Darknet's flag {flag} is not supported here. Leave it out.", ctx)
+            if flag not in flags:
+                hint = did_you_mean(flag, (name for name in flags if name.startswith("-")))
+                raise click.UsageError(f"This command does not support the flag {flag}.{hint}", ctx)
+            if flag == word and not getattr(flags[flag], "is_flag", False):
+                next(words, None)
+        return super().parse_args(ctx, args)
+
+
+class Group(click.Group):
+    """Loads each command from its module when it is asked for. `homes` maps a name to "module:attribute"."""
+
+    def __init__(self, name: str, homes: dict[str, str], help: str, epilog: str | None = None) -> None:
+        super().__init__(name, help=help, epilog=epilog, context_settings={"max_content_width": 120})
+        self.homes = homes
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.homes)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.homes:
+            return None
+        module, _, attribute = self.homes[cmd_name].partition(":")
+        return getattr(import_module(f"darknet_py.cli.{module}"), attribute)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Darknet takes its device flags anywhere, and scripts put them before the command.
+        while len(args) > (width := {"-i": 2, "-nogpu": 1}.get(args[0] if args else "", len(args))):
+            args = [*args[width:], *args[:width]]
+            if not any(word in self.homes for word in args):
+                break
+        if args and not args[0].startswith("-") and args[0] not in self.homes:
+            hint = did_you_mean(args[0], self.homes) or f" The commands are {', '.join(self.homes)}."
+            raise click.UsageError(f"There is no command '{args[0]}'.{hint}", ctx)
+        return super().parse_args(ctx, args)
+
+
+def command(*examples: str) -> Decorator:
+    """A command whose help ends with examples to paste, each given without the program's name."""
+    return click.command(cls=Command, epilog=examples_text(*examples))
+
+
+def examples_text(*examples: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  darknet-py {example}" for example in examples)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _overrides(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"write section.key=value, as in net.max_batches=500, not '{wrong[0]}'.")
+    return {key.strip(): value for key, _, value in (value.partition("=") for value in values)}
+
+
+def _alias(name: str, meaning: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], None]:
+    """A callback for a Darknet flag that stands for a value of one of ours."""
+
+    def callback(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+        if value is not None and value is not False:
+            ctx.meta[name] = meaning(value)
+
+    return callback
+
+
+def _or_alias(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+    return ctx.meta.get(param.name or "") if value is None else value
+
+
+_alias_flag: dict[str, Any] = {"expose_value": False, "is_eager": True}
+SHARE = click.FloatRange(0, 1)
+
+# Each of these gives keyword arguments that Network.from_cfg, Detector and Classifier take under the same names.
+network_options = together(
+    click.option(
+        "--dialect",
+        type=click.Choice(["pjreddie", "alexeyab"]),
+        help="Whose rules to follow [default: from the files].",
+    ),
+    click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        callback=_overrides,
+        metavar="SECTION.KEY=VALUE",
+        help="Override a cfg key.",
+    ),
+)
+device_options = together(
+    click.option("--device", callback=_or_alias, help="cpu, cuda, cuda:N or mps [default: the best there is]."),
+    click.option(
+        "-i",
+        type=int,
+        callback=_alias("device", lambda i: "cpu" if i < 0 else f"cuda:{i}"),
+        help="Use this GPU.",
+        **_alias_flag,
+    ),
+    click.option(
+        "-nogpu", is_flag=True, callback=_alias("device", lambda _: "cpu"), help="Use the CPU.", **_alias_flag
+    ),
+)
+fit_options = together(
+    click.option(
+        "--fit",
+        callback=_or_alias,
+        help="stretch or letterbox; for classifiers also crop or square [default: as trained].",
+    ),
+    click.option(
+        "-letter_box",
+        is_flag=True,
+        callback=_alias("fit", lambda _: "letterbox"),
+        help="--fit letterbox.",
+        **_alias_flag,
+    ),
+)
+names_option = click.option("--names", metavar="FILE", help="Class names, one a line.")
+model_options = together(
+    names_option,
+    fit_options,
+    click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32", show_default=True),
+    device_options,
+    network_options,
+)
+dont_show_option = click.option(
+    "-dont_show", is_flag=True, expose_value=False, help="Accepted: this command opens no window."
+)
+seed_option = click.option("--seed", type=click.IntRange(0), help="Make the run repeatable.")
+
+
+def names_from(data: Any, model: dict[str, Any]) -> dict[str, Any]:
+    """`model_options` with the names of a .data file, unless --names was given."""
+    key = "names" if data.names else "labels"
+    return model | {"names": data.file(key)} if model["names"] is None and getattr(data, key) else model

@@ -1,0 +1,49 @@
+"""Choosing a torch device and a precision, and computing in it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from darknet_py.errors import DarknetError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    """The device that was asked for, or else CUDA, MPS or the CPU: the first that is there."""
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
+    name = str(next(kind for kind, count in counts.items() if count) if name is None else name)
+    kind, _, index = (f"cuda:{name}" if name.isdigit() else name).partition(":")
+    if kind not in counts or (index and not index.isdigit()):
+        raise DarknetError(f"The device is cpu, cuda, cuda:N or mps, not '{name}'.")
+    if int(index or 0) >= counts[kind]:
+        raise DarknetError(f"There is no device '{name}': torch finds {counts[kind]} of that kind. Try --device cpu.")
+    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def cuda_settings(device: torch.device) -> Iterator[None]:
+    """Real float32 instead of TF32, and the fastest convolution for each shape, within our calls only."""
+    if device.type != "cuda":
+        yield
+        return
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    before = cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark
+    cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark = False, False, True
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark = before
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, DTYPES[precision] if precision != "fp32" else None, enabled=precision != "fp32")

@@ -1,0 +1,170 @@
+"""What `Detector` and `Classifier` share: loading, class names, and the pipeline from sources to outputs."""
+
+import copy
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+
+from darknet_py import official
+from darknet_py.dialect import DIALECTS, Fit
+from darknet_py.errors import DarknetError, notice
+from darknet_py.files import PathLike
+from darknet_py.fits import fit_named
+from darknet_py.formats.cfg import Overrides
+from darknet_py.formats.data import read_names
+from darknet_py.images import as_image, fit_image
+from darknet_py.inference.card import Card, describe
+from darknet_py.inference.engines import Engine, Request, load_engine
+from darknet_py.inference.sources import Item, items
+
+if TYPE_CHECKING:
+    from darknet_py.network import Network
+
+M = TypeVar("M", bound="Model")
+R = TypeVar("R")
+Names = PathLike | Sequence[str] | None
+OnError = Callable[[DarknetError], None] | None
+
+
+class Output(NamedTuple):
+    """One image, and what the engine made of it."""
+
+    item: Item
+    image: np.ndarray
+    arrays: list[np.ndarray]
+
+
+class Model:
+    """A cfg with its weights, or an official model's name, ready to run."""
+
+    detects: ClassVar[bool]
+
+    def __init__(
+        self,
+        cfg: PathLike,
+        weights: PathLike | None = None,
+        names: Names = None,
+        *,
+        device: str | None = None,
+        precision: str = "fp32",
+        fit: str | None = None,
+        dialect: str | None = None,
+        overrides: Overrides | None = None,
+    ) -> None:
+        chosen = fit_named(fit, self.detects) if fit else None
+        files = official.resolve(cfg, weights)
+        names = files.names() if names is None else names
+        names = read_names(names) if isinstance(names, str | os.PathLike) else names
+        card, engine = load_engine(Request(files.cfg, files.weights, dialect, overrides or {}, device, precision))
+        if chosen:
+            card = replace(card, fit=chosen, fit_reason="as asked")
+        elif files.fit:
+            card = replace(card, fit=files.fit, fit_reason="as Darknet runs this official model")
+        self._start(files.cfg, card, engine, names)
+        notice(f"{self}")
+
+    @classmethod
+    def from_network(
+        cls: type[M], network: "Network", names: Sequence[str] | None = None, precision: str = "fp32"
+    ) -> M:
+        """Run a copy of a network as it is now, where it is, with the fit that training prepares it for."""
+        from darknet_py.inference.torch_engine import TorchEngine
+
+        card = describe(network, 0)
+        if card.detects:
+            card = replace(card, fit=network.trained_fit or network.training_fit, fit_reason="as in training")
+        device = str(next(network.parameters()).device)
+        model = cls.__new__(cls)
+        model._start(network.config.path, card, TorchEngine(copy.deepcopy(network), device, precision), names)
+        return model
+
+    def _start(self, cfg: Path, card: Card, engine: Engine, names: Sequence[str] | None) -> None:
+        if card.detects != self.detects:
+            kind, use = (
+                ("a detector", "Detector or `detect`") if card.detects else ("a classifier", "Classifier or `classify`")
+            )
+            raise DarknetError(f"{cfg}: this network is {kind}. Use {use}.")
+        self.cfg, self.card, self.engine, self.dialect = cfg, card, engine, DIALECTS[card.dialect]
+        self.fit: Fit = card.fit
+        self.names = self._named(names)
+
+    def _named(self, names: Sequence[str] | None) -> list[str]:
+        """The classes that are reported: those that have both an output and a name."""
+        if names is None:
+            return list(self.card.tree.names) if self.card.tree else [str(n) for n in range(self.card.classes)]
+        if len(names) != self.card.classes:
+            notice(
+                f"{self.cfg} has {self.card.classes} classes, and there are {len(names)} names. "
+                f"Only the first {min(len(names), self.card.classes)} are reported."
+            )
+        return list(names[: self.card.classes])
+
+    def __repr__(self) -> str:
+        card = self.card
+        reason = f" ({card.fit_reason})" if self.fit == card.fit else ""
+        return (
+            f"{type(self).__name__} {self.cfg.name}: {card.width}x{card.height}, {len(self.names)} classes, "
+            f"{card.dialect} dialect, {self.engine.name}, fit {self.fit}{reason}"
+        )
+
+    def _outputs(self, batch: Sequence[Item]) -> list[Output | DarknetError]:
+        read: list[np.ndarray | DarknetError] = []
+        for item in batch:
+            try:
+                read.append(item.content if isinstance(item.content, DarknetError) else as_image(item.content))
+            except DarknetError as error:
+                read.append(error)
+        card, images = self.card, [image for image in read if isinstance(image, np.ndarray)]
+        fitted = [fit_image(image, self.fit, (card.width, card.height), card.channels) for image in images]
+        rows = zip(*self.engine(np.stack(fitted) if len(fitted) > 1 else fitted[0][None])) if fitted else iter(())
+        return [
+            image if isinstance(image, DarknetError) else Output(item, image, list(next(rows)))
+            for item, image in zip(batch, read)
+        ]
+
+    def _output(self, image: Any) -> Output:
+        (output,) = self._outputs([Item(image, os.fspath(image) if isinstance(image, str | os.PathLike) else None)])
+        if isinstance(output, DarknetError):
+            raise output
+        return output
+
+    def _stream(self, source: Any, finish: Callable[[Output], R], on_error: OnError) -> Iterator[R]:
+        """Results in order. A few batches are under way at once, so reading, the engine and the caller overlap."""
+
+        def work(batch: list[Item]) -> list[R | DarknetError]:
+            return [output if isinstance(output, DarknetError) else finish(output) for output in self._outputs(batch)]
+
+        def delivered(future: Future[list[R | DarknetError]]) -> Iterator[R]:
+            for result in future.result():
+                if not isinstance(result, DarknetError):
+                    yield result
+                elif on_error:
+                    on_error(result)
+                else:
+                    raise result
+
+        pending: deque[Future[list[R | DarknetError]]] = deque()
+        with ThreadPoolExecutor(2) as pool:
+            for batch in _batches(items(source), self.engine.batch):
+                pending.append(pool.submit(work, batch))
+                while len(pending) > (0 if batch[-1].live else 2):
+                    yield from delivered(pending.popleft())
+            while pending:
+                yield from delivered(pending.popleft())
+
+
+def _batches(source: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    batch = []
+    for item in source:
+        batch.append(item)
+        if len(batch) == size or item.live:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,101 @@
+"""Everything that images can come from: files, folders, globs, lists, videos, cameras, streams and arrays."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet_py.errors import DarknetError
+from darknet_py.formats.data import images_in, read_list
+from darknet_py.formats.paths import find, locate
+from darknet_py.images import SUFFIXES
+
+LISTS = {".txt", ".list", ".lst", ".part", ".files"}
+VIDEOS = {".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".gif"}
+
+
+class Item(NamedTuple):
+    """One image, perhaps not yet read."""
+
+    content: Any  # a path, an array, a PIL image, or the error that took its place
+    source: str | None = None
+    frame: int | None = None
+    live: bool = False  # more may be long in coming, so nothing waits to fill a batch
+
+
+def is_live(source: Any) -> bool:
+    """Whether this is a camera's number or a stream's address."""
+    return isinstance(source, int) or (isinstance(source, str) and bool(re.match(r"[a-z]{3,6}://|/dev/video", source)))
+
+
+def is_video(source: Any) -> bool:
+    return is_live(source) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEOS)
+
+
+def items(source: Any) -> Iterator[Item]:
+    """The images of one source, or of any iterable of sources, lazily."""
+    try:
+        if is_live(source):
+            yield from _frames(source)
+        elif isinstance(source, str | os.PathLike):
+            yield from _named(os.fspath(source))
+        elif isinstance(source, Iterable) and not isinstance(source, bytes) and getattr(source, "ndim", 4) == 4:
+            for part in source:
+                yield from items(part)
+        else:
+            yield Item(source)
+    except DarknetError as error:
+        yield Item(error)
+
+
+def _named(name: str) -> Iterator[Item]:
+    if not locate(name) and glob.has_magic(name):
+        matches = sorted(glob.glob(os.path.expanduser(name), recursive=True))  # noqa: PTH111, PTH207
+        matches = [match for match in matches if Path(match).suffix.lower() in SUFFIXES | VIDEOS]
+        if not matches:
+            raise DarknetError(f"{name}: no image or video matches this pattern.")
+        yield from items(matches)
+        return
+    path = find(name)
+    if path.is_dir() or path.suffix.lower() in LISTS:
+        images = images_in(path) if path.is_dir() else [image for _, image in read_list(path)]
+        if not images:
+            raise DarknetError(f"{path}: there are no images in it.")
+        yield from (Item(image, str(image)) for image in images)
+    elif is_video(path):
+        yield from _frames(str(path))
+    else:
+        yield Item(path, str(path))
+
+
+def open_video(source: str | int) -> cv2.VideoCapture:
+    capture = cv2.VideoCapture(source)
+    if not capture.isOpened():
+        kind = "camera" if isinstance(source, int) else "video"
+        raise DarknetError(
+            f"{public_name(source)}: this {kind} cannot be opened. Check that another program can play it."
+        )
+    return capture
+
+
+def public_name(source: str | int) -> str:
+    """A source's name without the password that a camera's address often holds."""
+    return f"camera {source}" if isinstance(source, int) else re.sub(r"://[^/]*@", "://", source)
+
+
+def _frames(source: str | int) -> Iterator[Item]:
+    capture, number = open_video(source), 0
+    try:
+        frame: np.ndarray | None
+        while (frame := capture.read()[1]) is not None:
+            yield Item(frame, public_name(source), number, is_live(source))
+            number += 1
+    finally:
+        capture.release()
+    if not number:
+        raise DarknetError(f"{public_name(source)}: there is no frame that can be read.")
