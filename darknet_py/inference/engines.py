@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
+from darknet_py.card import Card, describe
 from darknet_py.formats.cfg import Overrides
-from darknet_py.inference.card import Card, describe
 
 
 class Engine(Protocol):

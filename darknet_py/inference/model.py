@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from darknet_py import official
+from darknet_py.card import Card, describe
 from darknet_py.dialect import DIALECTS, Fit
 from darknet_py.errors import DarknetError, notice
 from darknet_py.files import PathLike
@@ -19,7 +20,6 @@ from darknet_py.fits import fit_named
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_names
 from darknet_py.images import as_image, fit_image
-from darknet_py.inference.card import Card, describe
 from darknet_py.inference.engines import Engine, Request, load_engine
 from darknet_py.inference.sources import Item, items
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from darknet_py.card import Card
 from darknet_py.dialect import DIALECTS
 from darknet_py.heads.wordtree import WordTree
-from darknet_py.inference.card import Card
 
 if TYPE_CHECKING:
     from darknet_py.inference.detector import Selection
