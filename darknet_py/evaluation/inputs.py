@@ -13,7 +13,7 @@ from darknet_py.errors import DarknetError, Place, notice
 from darknet_py.files import PathLike
 from darknet_py.formats.data import Data, read_data, read_list
 from darknet_py.formats.labels import find_labels, read_labels
-from darknet_py.formats.paths import candidates
+from darknet_py.formats.paths import plain, search_folders
 from darknet_py.formats.trees import read_map
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.results import Detections
@@ -79,7 +79,7 @@ class Scored(NamedTuple):
         highest = samples.rows[samples.rows[:, 3] > 0, 0].max(initial=0)
         if self.class_map and highest >= len(self.class_map):
             raise DarknetError(
-                f"{data.place('map')}: a label has class {highest:g}, but the map has only {len(self.class_map)} lines. "
+                f"{data.place('map')}: a label has class {highest:g}, but the map has {len(self.class_map)} lines. "
                 "Remove the map if the labels use the network's own class numbers."
             )
         return samples
@@ -113,4 +113,5 @@ def _difficult(data: Data, images: int) -> list[np.ndarray]:
 
 def _labels_of(entry: Path, place: Place) -> Path | None:
     """The entry's image need not exist, so its labels are sought wherever the image would be."""
-    return next(filter(None, (find_labels(image) for image in candidates(entry, place) if image.name)), None)
+    images = dict.fromkeys(Path(folder, plain(str(entry))) for folder in search_folders(place))
+    return next(filter(None, map(find_labels, images)), None)
