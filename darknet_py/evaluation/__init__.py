@@ -1,7 +1,20 @@
-"""Scores and result files. Nothing here imports torch."""
+"""Scores and result files. Nothing here imports torch. Pictures are in `charts`, which loads matplotlib."""
 
 from darknet_py.evaluation.accuracy import Accuracy, evaluate_classifier
+from darknet_py.evaluation.coco import CocoEvaluation, evaluate_coco
+from darknet_py.evaluation.recall import Recall, evaluate_recall
+from darknet_py.evaluation.result_files import write_results
 from darknet_py.evaluation.scores import Evaluation
 from darknet_py.evaluation.voc import evaluate
 
-__all__ = ["Accuracy", "Evaluation", "evaluate", "evaluate_classifier"]
+__all__ = [
+    "Accuracy",
+    "CocoEvaluation",
+    "Evaluation",
+    "Recall",
+    "evaluate",
+    "evaluate_classifier",
+    "evaluate_coco",
+    "evaluate_recall",
+    "write_results",
+]

@@ -1,0 +1,139 @@
+"""`detector map`, `detector valid`, `detector recall`, `classifier valid` and `yolo valid`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from darknet_py.cli.options import SHARE, command, dont_show_option, model_options, names_from, together
+from darknet_py.errors import notice
+
+if TYPE_CHECKING:
+    from darknet_py import Detector
+    from darknet_py.formats.data import Data
+
+model_arguments = together(click.argument("cfg"), click.argument("weights", required=False))
+data_arguments = together(click.argument("data"), model_arguments)
+common_options = together(model_options, dont_show_option)
+hier_option = click.option("-hier", type=SHARE, default=0.5, show_default=True, help="Stops the walk down a WordTree.")
+out_option = click.option("-out", metavar="STEM", help="Start the files' names with this.")
+
+
+def _load(data: str, cfg: str, weights: str | None, model: dict[str, Any]) -> tuple["Detector", "Data"]:
+    from darknet_py import Detector
+    from darknet_py.formats.data import read_data
+
+    options = read_data(data)
+    options.lists("valid")  # say that the list is missing before a model is loaded
+    return Detector(cfg, weights, **names_from(options, model)), options
+
+
+def _tell(files: list[Path]) -> None:
+    named = " and ".join(map(str, files)) if len(files) <= 2 else f"{files[0]} and {len(files) - 1:,} more"
+    notice(f"Wrote {named}.")
+
+
+@command(
+    "detector map obj.data obj.cfg obj.weights",
+    "detector map cfg/voc.data yolov2-voc -points 11 --charts results",
+    "detector map cfg/coco.data yolov2 --coco --annotations instances_val2017.json",
+)
+@data_arguments
+@click.option("-thresh", type=SHARE, default=0.25, show_default=True, help="Confidence for TP, FP and F1; not for AP.")
+@click.option("-iou_thresh", type=SHARE, default=0.5, show_default=True, help="The overlap that makes a match.")
+@click.option("-points", default=0, show_default=True, help="Recall points: 0 for all, 11 for VOC 2007.")
+@click.option("--charts", metavar="FOLDER", help="Draw precision-recall curves and a confusion matrix there.")
+@click.option("--coco", is_flag=True, help="Give COCO's AP@[.5:.95] and its other figures instead.")
+@click.option("--annotations", metavar="FILE", help="--coco, against this COCO json and not the labels.")
+@hier_option
+@common_options
+def detector_map(
+    data: str,
+    cfg: str,
+    weights: str | None,
+    thresh: float,
+    iou_thresh: float,
+    points: int,
+    charts: str | None,
+    coco: bool,
+    annotations: str | None,
+    hier: float,
+    **model: Any,
+) -> None:
+    """Score a detector by mean average precision."""
+    from darknet_py.evaluation import evaluate, evaluate_coco
+
+    if coco or annotations:
+        for flag in ("-thresh", "-iou_thresh", "-points", "--charts"):
+            if click.get_current_context().get_parameter_source(flag.lstrip("-")) is ParameterSource.COMMANDLINE:
+                raise click.UsageError(f"{flag} belongs to Darknet's scoring, not COCO's. Run the two one by one.")
+        click.echo(evaluate_coco(*_load(data, cfg, weights, model), annotations, hier=hier))
+        return
+    result = evaluate(*_load(data, cfg, weights, model), iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier)
+    click.echo(result)
+    if absent := int((result.truths == 0).sum()):
+        notice(
+            f"{absent:,} of {len(result.names):,} classes have no truths and count as 0, as in Darknet. "
+            f"The mean of the others is {result.ap[result.truths > 0].mean():.2%}."
+        )
+    if charts:
+        from darknet_py.evaluation.charts import save_charts
+
+        _tell(save_charts(result, charts))
+
+
+@command("detector valid cfg/voc.data yolov2-voc", "detector valid coco.data yolov2.cfg yolov2.weights -out val2017")
+@data_arguments
+@out_option
+@click.option("--annotations", metavar="FILE", help="Write COCO's format, with the ids of this COCO json.")
+@hier_option
+@common_options
+def detector_valid(
+    data: str, cfg: str, weights: str | None, out: str | None, annotations: str | None, hier: float, **model: Any
+) -> None:
+    """Write result files for VOC, COCO or ImageNet."""
+    from darknet_py.evaluation import write_results
+
+    _tell(write_results(*_load(data, cfg, weights, model), out, annotations=annotations, hier=hier))
+
+
+@command("detector recall cfg/voc.data cfg/yolov2-voc.cfg yolov2-voc.weights")
+@data_arguments
+@common_options
+def detector_recall(data: str, cfg: str, weights: str | None, **model: Any) -> None:
+    """Count the objects that any box covers, whatever its class."""
+    from darknet_py.evaluation import evaluate_recall
+
+    click.echo("\n".join(evaluate_recall(*_load(data, cfg, weights, model)).lines()), err=True)  # as Darknet does
+
+
+@command("yolo valid cfg/yolov1.cfg yolov1.weights", "yolo valid obj.cfg obj.weights --data obj.data")
+@model_arguments
+@click.option("--data", default="cfg/voc.data", show_default=True, metavar="FILE", help="Names the images and classes.")
+@out_option
+@common_options
+def yolo_valid(cfg: str, weights: str | None, data: str, out: str | None, **model: Any) -> None:
+    """Write VOC's result files, with YOLOv1's thresholds."""
+    from darknet_py.evaluation import write_results
+
+    _tell(write_results(*_load(data, cfg, weights, model), out, yolo=True))
+
+
+@command("classifier valid pets.data pets.cfg pets.weights", "classifier valid imagenet.data darknet19 -t 5")
+@data_arguments
+@click.option("-t", "--top", type=click.IntRange(0), help="The k of top-k [default: the .data file's top].")
+@click.option("-topk", is_flag=True, expose_value=False, help="Accepted: top-k is always given.")
+@common_options
+def classifier_valid(data: str, cfg: str, weights: str | None, top: int | None, **model: Any) -> None:
+    """Score a classifier by top-1 and top-k accuracy."""
+    from darknet_py import Classifier
+    from darknet_py.evaluation import evaluate_classifier
+    from darknet_py.formats.data import read_data
+
+    options = read_data(data)
+    classifier = Classifier(cfg, weights, **names_from(options, model))
+    result = evaluate_classifier(classifier, options, top)
+    if result.fit != classifier.fit:
+        notice(f"Scored with fit {result.fit}, as {classifier.dialect.name}'s classifier valid.")
+    click.echo("\n".join(result.lines()))
