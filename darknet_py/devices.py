@@ -1,5 +1,6 @@
 """Choosing a torch device and a precision, and computing in it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,6 +44,18 @@ def cuda_settings(device: torch.device) -> Iterator[None]:
             yield
     finally:
         cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark = before
+
+
+@contextmanager
+def sharing_cores(processes: int) -> Iterator[None]:
+    """Take only this process's share of the threads, unless `torchrun` or the user has set their number."""
+    before = torch.get_num_threads()
+    if processes > 1 and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(before // processes, 1))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:

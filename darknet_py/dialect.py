@@ -55,7 +55,9 @@ class Dialect:
     valid_fit: Fit
     predicts_leaves_only: bool
     lists_left_to_right: bool
+    hidden_prefix: str  # of the names of classes that are neither printed nor drawn
     timing_line: str
+    classifier_times_on_stderr: bool
     class_line: str
     yolo_line: str
 
@@ -95,7 +97,9 @@ PJREDDIE = Dialect(
     valid_fit="square",
     predicts_leaves_only=True,
     lists_left_to_right=False,
+    hidden_prefix="",
     timing_line="{path}: Predicted in {seconds:f} seconds.",
+    classifier_times_on_stderr=True,
     class_line="{percent:5.2f}%: {name}",
     yolo_line=(
         "Region {index} Avg IOU: {iou:f}, Class: {confidence:f}, Obj: {objectness:f}, No Obj: {background:f}, "
@@ -141,7 +145,9 @@ ALEXEYAB = Dialect(
     valid_fit="crop",
     predicts_leaves_only=False,
     lists_left_to_right=True,
+    hidden_prefix="dont_show",
     timing_line="{path}: Predicted in {milliseconds:f} milli-seconds.",
+    classifier_times_on_stderr=False,
     class_line="{name}: {probability:f}",
     yolo_line=(
         "v3 ({options.iou_loss} loss, Normalizer: (iou: {iou_normalizer:.2f}, obj: {options.obj_normalizer:.2f}, "

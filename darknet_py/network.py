@@ -136,7 +136,7 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """The activated output of each detection head or, if there is none, the network's one output."""
-        wanted = [layer.index for layer in self.box_heads or [self.output]]
+        wanted = [head.index for head in self.box_heads] or [self.output.index]
         outputs = self.run(images, wanted)
         return tuple(outputs[index] for index in wanted)
 
@@ -160,7 +160,7 @@ class Network(nn.Module):
         return Predictions(*(torch.cat(part, 1) for part in zip(*parts))) if len(parts) > 1 else parts[0]
 
     def predict(self, images: Tensor) -> tuple[Tensor, ...]:
-        """What an engine computes: `classify`, or `decode`, but with a WordTree's logits left for after the threshold."""
+        """What an engine computes: `classify`, or `decode`, but with a WordTree's logits left as they are."""
         if not self.box_heads:
             return (self.classify(images),)
         if not any(isinstance(head, Region) and head.tree for head in self.box_heads):
@@ -200,19 +200,18 @@ class Network(nn.Module):
         inputs = [x.detach() if head.index in blocked else x for head, x in zip(heads, inputs)]
         return as_loss(value, unit, [lesson.delta for lesson in lessons], inputs)
 
-    def shapes(self, width: int, height: int) -> list[Shape]:
-        """Each layer's output shape for images of this size. Raises a `DarknetError` if one cannot take it."""
+    def check_size(self, width: int, height: int) -> None:
+        """Raise a `DarknetError` if some layer cannot take images of this size."""
         shapes = {-1: Shape(self.options.channels, height, width)}
-        for layer in self.context.layers:
-            shapes[layer.index] = layer.checked_shape(*(shapes[source] for source in layer.sources))
-        return list(shapes.values())[1:]
+        if shapes[-1] not in self._valid_sizes:
+            for layer in self.context.layers:
+                shapes[layer.index] = layer.checked_shape(*(shapes[source] for source in layer.sources))
+            self._valid_sizes.add(shapes[-1])
 
     def run(self, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
         """The outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
         self._check_images(images)
-        needed = set(wanted)
-        for layer in reversed(self.context.layers):
-            needed.update(layer.sources if layer.index in needed else ())
+        needed = self._ancestors(wanted)
         outputs, learning, blocked = {-1: images}, torch.is_grad_enabled(), self.blocked_layers()
         for layer in (layer for layer in self.context.layers if layer.index in needed):
             with torch.set_grad_enabled(learning and layer.index not in blocked):
@@ -225,21 +224,26 @@ class Network(nn.Module):
                     del outputs[source]
         return outputs
 
+    def _ancestors(self, layers: Collection[int]) -> set[int]:
+        found = set(layers)
+        for layer in reversed(self.context.layers):
+            found.update(layer.sources if layer.index in found else ())
+        return found
+
     def _check_images(self, images: Tensor) -> None:
-        if torch.jit.is_tracing() or tuple(images.shape[1:]) in self._valid_sizes:
+        if torch.jit.is_tracing():
             return
         if images.ndim != 4 or images.shape[1] != self.options.channels:
-            raise DarknetError(
-                f"{self.config.path} takes images of shape (N, {self.options.channels}, H, W), not {tuple(images.shape)}."
-            )
-        self.shapes(images.shape[3], images.shape[2])
-        self._valid_sizes.add((images.shape[1], images.shape[2], images.shape[3]))
+            shape = f"(N, {self.options.channels}, H, W)"
+            raise DarknetError(f"{self.config.path} takes images of shape {shape}, not {tuple(images.shape)}.")
+        self.check_size(images.shape[3], images.shape[2])
 
     # Freezing
 
     def blocked_layers(self) -> set[int]:
         """The layers that pass no gradient on, and get none, at this iteration."""
-        dialect, blocked = self.dialect, set()
+        dialect = self.dialect
+        blocked: set[int] = set()
         for layer in self.context.layers:
             stop = layer.options.stopbackward
             if stop and (stop == 1 or stop > self.context.iteration or not dialect.timed_freezing):
@@ -253,6 +257,13 @@ class Network(nn.Module):
         """How many layers at the start never change: not even their weights decay, or their statistics move."""
         stops = (layer.index for layer in self.context.layers if layer.options.stopbackward == 1)
         return max(stops, default=0) if self.dialect.timed_freezing else 0
+
+    def has_idle_layers(self) -> bool:
+        """Whether some weights may get no gradient."""
+        used = self._ancestors([head.index for head in self.heads if head.teaches])
+        return bool(self.blocked_layers()) or any(
+            layer.stored() for layer in self.context.layers if layer.index not in used
+        )
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)

@@ -101,8 +101,8 @@ class Region(AnchoredHead, section="region"):
         delta[:, 4] = o.noobject_scale * background
         if self.classfix > 0 and len(ious):
             labels = truths.label[best_truth(ious, best, truths)]
-            scale = (best > o.thresh) * (objectness if self.classfix == 2 else 1)
-            self._teach_classes(delta, rows, torch.arange(len(rows), device=x.device), labels, scale[:, None])
+            trust = (best > o.thresh) * (objectness if self.classfix == 2 else 1)
+            self._teach_classes(delta, rows, torch.arange(len(rows), device=x.device), labels, trust[:, None])
         if self.context.seen < PRIOR_IMAGES:
             delta[:, :2], delta[:, 2:4] = 0.01 * (0.5 - predicted[:, :2]), -0.01 * predicted[:, 2:4]
 

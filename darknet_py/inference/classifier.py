@@ -48,5 +48,6 @@ class Classifier(Model):
             image=output.image,
             source=output.item.source,
             frame=output.item.frame,
+            fps=output.item.fps,
             tree=self.card.tree,
         )

@@ -112,6 +112,7 @@ class Detector(Model):
             image=image,
             source=output.item.source,
             frame=output.item.frame,
+            fps=output.item.fps,
             tree=card.tree if mapped is None else None,
         )
 

@@ -26,6 +26,7 @@ class Result:
     image: np.ndarray  # BGR
     source: str | None = None  # the path of the image or video
     frame: int | None = None  # in a video, from 0
+    fps: float | None = None  # the video's
     tree: Tree | None = None
 
     def __len__(self) -> int:

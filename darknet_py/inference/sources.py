@@ -25,6 +25,7 @@ class Item(NamedTuple):
     content: Any  # a path, an array, a PIL image, or the error that took its place
     source: str | None = None
     frame: int | None = None
+    fps: float | None = None
     live: bool = False  # more may be long in coming, so nothing waits to fill a batch
 
 
@@ -35,6 +36,11 @@ def is_live(source: Any) -> bool:
 
 def is_video(source: Any) -> bool:
     return is_live(source) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEOS)
+
+
+def is_one_image(name: str) -> bool:
+    path = locate(name)
+    return bool(path and path.is_file() and path.suffix.lower() not in LISTS | VIDEOS)
 
 
 def items(source: Any) -> Iterator[Item]:
@@ -93,7 +99,7 @@ def _frames(source: str | int) -> Iterator[Item]:
     try:
         frame: np.ndarray | None
         while (frame := capture.read()[1]) is not None:
-            yield Item(frame, public_name(source), number, is_live(source))
+            yield Item(frame, public_name(source), number, capture.get(cv2.CAP_PROP_FPS), is_live(source))
             number += 1
     finally:
         capture.release()

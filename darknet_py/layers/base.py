@@ -83,7 +83,7 @@ class Layer(nn.Module):
         self.sources = self.connect()
         image = Shape(context.net.channels, context.net.height, context.net.width)
         self.input_shapes = [context.layers[source].shape if source >= 0 else image for source in self.sources]
-        self.shape = self.checked_shape(*self.input_shapes)
+        self.shape: Shape = self.checked_shape(*self.input_shapes)
         self.build(*self.input_shapes)
 
     def connect(self) -> Sequence[int]:

@@ -1,0 +1,49 @@
+"""`classify` and `classifier predict`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from darknet_py.cli import options
+from darknet_py.cli.detect import Failures, split_model, timed
+
+classify_options = options.together(
+    click.option("-t", "top", type=click.IntRange(0), default=0, help="How many classes to print."),
+    options.dont_show_option,
+    options.model_options,
+)
+
+
+def _classify(cfg: str, weights: str | None, sources: Sequence[str], top: int, model: dict[str, Any]) -> None:
+    from darknet_py.inference import console
+    from darknet_py.inference.classifier import Classifier
+
+    classifier, failures = Classifier(cfg, weights, **model), Failures()
+    dialect = classifier.dialect
+    for best, seconds in timed(lambda source: classifier.stream(source, top, on_error=failures), sources):
+        click.echo(console.timing_line(best.source, seconds, dialect), err=dialect.classifier_times_on_stderr)
+        click.echo("\n".join(console.class_lines(best, dialect)))
+    failures.exit()
+
+
+@options.command("classify darknet19 photo.jpg", "classify tiny.cfg tiny.weights photos/ --names imagenet.names -t 3")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
+@classify_options
+def classify(words: tuple[str, ...], top: int, **model: Any) -> None:
+    """Name the five likeliest classes of each image."""
+    _classify(*split_model(words), top or 5, model)
+
+
+@options.command("classifier predict flowers.data flowers.cfg backup/flowers.weights rose.jpg")
+@click.argument("data")
+@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [SOURCE]...")
+@classify_options
+def classifier_predict(data: str, words: tuple[str, ...], top: int, **model: Any) -> None:
+    """Name the likeliest classes, with the names and `top` of a .data file."""
+    from darknet_py.datasets.samples import class_labels
+    from darknet_py.formats.data import read_data
+
+    described = read_data(data)
+    model = options.names_from(described, model)
+    _classify(*split_model(words), top or described.top, model | {"names": model["names"] or class_labels(described)})

@@ -1,0 +1,28 @@
+"""`quickstart`."""
+
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from darknet_py.cli import options
+
+
+@options.command("quickstart", "quickstart shapes --set net.max_batches=300")
+@click.argument("folder", default="quickstart")
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@options.device_options
+@options.network_options
+def quickstart(folder: str, **training: Any) -> None:
+    """Draw some shapes, train a small YOLOv2 on them for about a minute, and show what it finds."""
+    from darknet_py.quickstart import quickstart
+
+    def sparse_log(step: Any) -> None:
+        if not sys.stdout.isatty() and step.iteration % 100 == 0:
+            click.echo(f"iteration {step.iteration}: average loss {step.average:.3f}")
+
+    done = quickstart(folder, verbose=sys.stdout.isatty(), callback=sparse_log, **training)
+    again = ["darknet-py", "detect", done.cfg, done.weights, done.cfg.parent / "valid" / "0000.jpg"]
+    click.echo(f"mAP@0.50 on unseen images: {done.map:.1%}\nDetections: {done.picture}")
+    click.echo(f"Try it yourself: {shlex.join(map(str, again))}")

@@ -1,0 +1,78 @@
+"""`detector train`, `classifier train` and `yolo train`."""
+
+import sys
+from typing import Any
+
+import click
+
+from darknet_py.cli import options
+
+training_options = options.together(
+    click.option("-clear", is_flag=True, help="Start the schedule again, whatever the weights have seen."),
+    click.option(
+        "-map", "-topk", "score", is_flag=True, help="Score the validation set as it goes, and keep the best."
+    ),
+    click.option(
+        "-mAP_epochs", "score_epochs", type=click.IntRange(1), default=4, show_default=True, help="How often."
+    ),
+    click.option(
+        "-iou_thresh", type=options.SHARE, default=0.5, show_default=True, help="The overlap that -map asks for."
+    ),
+    click.option("-gpus", metavar="0,1,...", help="Train on these GPUs together."),
+    click.option("-show_imgs", is_flag=True, expose_value=False, help="Accepted: the first batch is always saved."),
+    options.dont_show_option,
+    click.option("--precision", type=click.Choice(["fp32", "bf16"]), help="[default: bf16 where the hardware has it]"),
+    click.option("--workers", type=click.IntRange(0), help="Loader processes [default: by the device and the cores]."),
+    options.seed_option,
+    options.names_option,
+    options.device_options,
+    options.network_options,
+)
+files = options.together(click.argument("cfg"), click.argument("weights", required=False))
+
+
+def _train(data: Any, gpus: str | None, device: str | None, **settings: Any) -> None:
+    from darknet_py.training import Interrupted, train
+
+    try:
+        train(data, device=gpus or device, **settings)
+    except Interrupted as stop:
+        click.echo(str(stop), err=True)
+        sys.exit(128 + stop.number)
+
+
+@options.command(
+    "detector train cfg/voc.data cfg/yolov2-voc.cfg darknet19_448.conv.23 -map",
+    "detector train obj.data obj.cfg backup/obj.backup",
+    "detector train obj.data obj.cfg yolov2-tiny -gpus 0,1 --set net.max_batches=2000",
+)
+@click.argument("data")
+@files
+@training_options
+@options.fit_options
+def detector_train(**arguments: Any) -> None:
+    """Train a detector: from nothing, a backbone, another model or a checkpoint."""
+    _train(**arguments)
+
+
+@options.command("classifier train flowers.data cfg/darknet19.cfg -topk")
+@click.argument("data")
+@files
+@training_options
+def classifier_train(**arguments: Any) -> None:
+    """Train a classifier: from nothing, a backbone, another model or a checkpoint."""
+    _train(**arguments)
+
+
+@options.command("yolo train cfg/yolov1.cfg extraction.conv")
+@files
+@click.option("--data", default="cfg/voc.data", show_default=True, help="What Darknet has compiled in.")
+@training_options
+def yolo_train(data: str, **arguments: Any) -> None:
+    """Train YOLOv1, with a numbered checkpoint every 1000 iterations."""
+    from dataclasses import replace
+
+    from darknet_py.formats.data import read_data
+
+    described = read_data(data)
+    _train(replace(described, saveweights=described.saveweights or 1000), **arguments)

@@ -1,0 +1,32 @@
+"""Showing frames on a screen, where there is one."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import cv2
+
+from darknet_py.inference.results import Detections
+from darknet_py.inference.writers import Feed
+
+
+def has_display() -> bool:
+    """Asked first, since OpenCV's window toolkit ends the process when it finds none."""
+    screen = sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return bool(screen and cv2.currentUIFramework())
+
+
+@contextmanager
+def to_window(title: str = "darknet-py") -> Iterator[Feed]:
+    """Esc, q or closing the window acts as Ctrl-C."""
+
+    def feed(found: Detections) -> None:
+        cv2.imshow(title, found.draw())
+        if cv2.waitKey(1) in (27, ord("q")) or cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) == 0:
+            raise KeyboardInterrupt
+
+    try:
+        yield feed
+    finally:
+        cv2.destroyAllWindows()

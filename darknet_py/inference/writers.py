@@ -1,0 +1,185 @@
+"""Writing a stream of detections in constant memory. Each writer is a context that yields a function to feed."""
+
+import csv
+import json
+import re
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet_py.errors import DarknetError, notice
+from darknet_py.files import PathLike, atomic, write_text
+from darknet_py.formats.labels import format_labels, label_candidates
+from darknet_py.images import write_image
+from darknet_py.inference.results import Detections
+
+Feed = Callable[[Detections], object]
+
+
+@contextmanager
+def to_json(path: PathLike) -> Iterator[Feed]:
+    """AlexeyAB's `-out` file: an array with `frame_id`, `filename` and `objects` for each image."""
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        count = 0
+
+        def feed(found: Detections) -> None:
+            nonlocal count
+            count += 1
+            entry = {"frame_id": count, "filename": found.source, "objects": found.to_dicts()}
+            file.write((",\n" if count > 1 else "\n") + json.dumps(entry, ensure_ascii=False))
+
+        file.write("[")
+        yield feed
+        file.write("\n]\n")
+
+
+@contextmanager
+def to_csv(path: PathLike) -> Iterator[Feed]:
+    """A row for each detection, in pixels."""
+
+    def text(cell: str) -> str:
+        return f"'{cell}" if re.match(r"\s*[-=+@]", cell) else cell  # or a spreadsheet would run it as a formula
+
+    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["source", "frame", "class_id", "name", "confidence", "left", "top", "right", "bottom"])
+        yield lambda found: table.writerows(
+            [text(found.source or ""), found.frame, class_id, text(name), f"{score:.6f}", *(f"{v:.2f}" for v in box)]
+            for class_id, name, score, box in zip(found.class_id, found.names, found.confidence, found.xyxy)
+        )
+
+
+@contextmanager
+def to_labels() -> Iterator[Feed]:
+    """A label file for each image that has none yet, with each box's best class."""
+    kept: list[Path] = []
+
+    def feed(found: Detections) -> None:
+        if found.source is None or found.frame is not None:
+            raise DarknetError("Labels are saved beside image files, so not for videos or arrays.")
+        candidates = label_candidates(found.source)
+        if existing := [path for path in candidates if path.exists()]:
+            kept.append(existing[0])
+            return
+        best = found[np.sort(np.unique(found.xyxy, axis=0, return_index=True)[1])].clipped()
+        rows = np.c_[best.class_id, best.relative]
+        write_text(next(path for path in candidates if path.parent.is_dir()), format_labels(rows[rows[:, 3:].all(1)]))
+
+    yield feed
+    if kept:
+        notice(f"{len(kept):,} images already have labels, which were left as they are. The first is {kept[0]}.")
+
+
+@contextmanager
+def to_picture(path: PathLike) -> Iterator[Feed]:
+    """One picture, replaced by each image in turn."""
+
+    def feed(found: Detections) -> None:
+        _spare_source(found, Path(path))
+        found.draw(path)
+
+    yield feed
+
+
+@contextmanager
+def to_pictures(folder: PathLike) -> Iterator[Feed]:
+    """In a folder, a picture for each image and a video for each video, named after it."""
+    name_of = _namer(Path(folder))
+    with _in_background() as later, ExitStack() as video:
+        film: Feed | None = None
+
+        def feed(found: Detections) -> None:
+            nonlocal film
+            if found.frame is None:
+                later(found.draw, f"{name_of(found)}.jpg")
+                return
+            if not found.frame or not film:
+                video.close()
+                film = video.enter_context(to_video(f"{name_of(found)}.mp4"))
+            film(found)
+
+        yield feed
+
+
+@contextmanager
+def to_crops(folder: PathLike) -> Iterator[Feed]:
+    """A picture of each detection, in a folder for each class."""
+    name_of = _namer(Path(folder))
+    with _in_background() as later:
+
+        def feed(found: Detections) -> None:
+            stem = name_of(found, "" if found.frame is None else f"-{found.frame}").name
+            for number, (name, crop) in enumerate(zip(found.names, found.crop()), 1):
+                later(write_image, Path(folder, _file_name(name), f"{stem}_{number}.jpg"), crop)
+
+        yield feed
+
+
+@contextmanager
+def to_video(path: PathLike) -> Iterator[Feed]:
+    """The drawn frames, at the size and rate of the first."""
+    with ExitStack() as stack:
+        writer, size = cv2.VideoWriter(), (0, 0)
+
+        def feed(found: Detections) -> None:
+            nonlocal size
+            if not writer.isOpened():
+                _spare_source(found, Path(path))
+                codec = {".avi": "MJPG", ".webm": "VP80"}.get(Path(path).suffix.lower(), "mp4v")
+                draft, size = stack.enter_context(atomic(path)), found.size
+                stack.callback(writer.release)
+                if not writer.open(str(draft), cv2.VideoWriter.fourcc(*codec), found.fps or 25, size):
+                    raise DarknetError(f"{path}: this video cannot be written. End the name in .mp4 or .avi.")
+            writer.write(cv2.resize(found.draw(), size))
+
+        yield feed
+
+
+def _file_name(text: str) -> str:
+    """A user's text as one harmless part of a path."""
+    return (
+        re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$', "_", text).encode(errors="replace")[:150].decode(errors="ignore")
+        or "_"
+    )
+
+
+def _spare_source(found: Detections, target: Path) -> None:
+    if found.source and target.resolve() in (source := Path(found.source).resolve(), source.parent):
+        raise DarknetError(f"{target}: writing there would replace the input {found.source}. Name another output.")
+
+
+def _namer(folder: Path) -> Callable[..., Path]:
+    """Paths without a suffix, named after the source, and numbered where two sources share a name."""
+    taken: dict[str, int] = {}
+
+    def name_of(found: Detections, ending: str = "") -> Path:
+        _spare_source(found, folder)
+        name = stem = _file_name(Path(found.source or "image").stem) + ending
+        while name.lower() in taken:
+            taken[stem.lower()] += 1
+            name = f"{stem}-{taken[stem.lower()]}"
+        taken[name.lower()] = 1
+        return folder / name
+
+    return name_of
+
+
+@contextmanager
+def _in_background() -> Iterator[Callable[..., None]]:
+    """Encode and write while the next image is detected, a few at most."""
+    waiting: deque[Future] = deque()
+    with ThreadPoolExecutor(2) as pool:
+
+        def later(function: Callable[..., object], *arguments: object) -> None:
+            waiting.append(pool.submit(function, *arguments))
+            while len(waiting) > 4:
+                waiting.popleft().result()
+
+        yield later
+        for future in waiting:
+            future.result()

@@ -1,0 +1,42 @@
+"""Decoded images, kept in memory that all loader workers share."""
+
+import ctypes
+import multiprocessing
+from collections.abc import Sequence
+
+import numpy as np
+import psutil
+
+from darknet_py.images import image_info, read_image
+
+SHARE = 0.25  # of the memory that is free, among the processes on this machine
+PROBES = 32
+
+
+class ImageCache:
+    """Fills as images are first drawn. It stays empty if the dataset, judged by a few images, would not fit."""
+
+    def __init__(self, paths: Sequence[str], processes: int = 1) -> None:
+        sizes = [image_info(path).size for path in paths[:: -(-len(paths) // PROBES)]]
+        needed = int(1.1 * len(paths) * np.mean([3 * width * height for width, height in sizes]))
+        fits = needed <= SHARE * psutil.virtual_memory().available / processes
+        # Arrays, unlike lists, are not copied into each forked worker by reference counting.
+        self.paths = np.array([path.encode(errors="surrogateescape") for path in paths])
+        self.pixels = multiprocessing.RawArray(ctypes.c_uint8, needed if fits else 0)
+        self.places = multiprocessing.RawArray(ctypes.c_int64, 3 * len(paths))  # start, height, width
+        self.used = multiprocessing.Value(ctypes.c_int64)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """A BGR image, which the caller must not change."""
+        pixels, place = np.ctypeslib.as_array(self.pixels), slice(3 * index, 3 * index + 3)
+        with self.used:
+            start, height, width = self.places[place]
+        if width:
+            return pixels[start : start + 3 * height * width].reshape(height, width, 3)
+        image = read_image(self.paths[index].decode(errors="surrogateescape"))
+        with self.used:
+            if not self.places[place][2] and (start := self.used.value) + image.size <= len(pixels):
+                pixels[start : start + image.size] = image.ravel()
+                self.places[place] = [start, *image.shape[:2]]
+                self.used.value += image.size
+        return image

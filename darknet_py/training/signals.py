@@ -1,0 +1,37 @@
+"""Ctrl-C and SIGTERM as requests to save and stop."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+ASKED = 1  # by a callback; a signal's request is its number, which is higher
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training met a signal, and has saved `checkpoint`."""
+
+    def __init__(self, number: int, checkpoint: Path) -> None:
+        super().__init__(f"Stopped and saved. To go on, pass {checkpoint} as the weights.")
+        self.number, self.checkpoint = number, checkpoint
+
+
+class StopRequest:
+    value = 0
+
+    @contextmanager
+    def listening(self) -> Iterator["StopRequest"]:
+        def handle(number: int, frame: FrameType | None) -> None:
+            if number == self.value == signal.SIGINT:  # pressed twice: the user will not wait
+                raise KeyboardInterrupt
+            self.value = number
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield self
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

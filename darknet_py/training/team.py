@@ -1,0 +1,113 @@
+"""The processes of one run: this one alone, those that `torchrun` started, or one for each device, started here."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+import torch.distributed as dist
+
+from darknet_py.devices import choose_device
+from darknet_py.errors import DarknetError, log
+
+T = TypeVar("T")
+PATIENCE = timedelta(hours=2)  # the others wait while the leader scores a validation set
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    here: int = 1  # how many of them share this machine
+    address: str = "env://"
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes and speaks."""
+        return self.rank == 0
+
+    def parts(self, count: int) -> range:
+        """This process's mini-batches among those of an iteration."""
+        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def agree(self, value: T) -> T:
+        """The leader's value."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values)
+        return values[0]
+
+    @contextmanager
+    def joined(self) -> Iterator["Team"]:
+        with ExitStack() as stack:
+            if self.size > 1:
+                if self.device.type == "cuda":
+                    stack.enter_context(torch.cuda.device(self.device))
+                backend = "nccl" if self.device.type == "cuda" and dist.is_nccl_available() else "gloo"
+                dist.init_process_group(backend, self.address, PATIENCE, self.size, self.rank)
+                stack.callback(dist.destroy_process_group)
+                stack.callback(setattr, log, "disabled", log.disabled)
+                log.disabled = not self.leads
+            yield self
+
+
+@contextmanager
+def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Iterator[Team]:
+    """Yield this process's place. For several devices it leads, and each of the others runs `work`."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
+        rank, size, local, here = (
+            int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        )
+        device = choose_device(names[local % len(names)])
+        device = choose_device(f"cuda:{local}") if device.type == "cuda" and len(names) < here else device
+        with Team(device, rank, size, here).joined() as team:
+            yield team
+        return
+    devices = [choose_device(name) for name in names]
+    if len(devices) == 1:
+        yield Team(devices[0])
+        return
+    if len({device.type for device in devices}) > 1 or (devices[0].type != "cpu" and len(set(devices)) < len(devices)):
+        raise DarknetError(f"Name each GPU once, and do not mix kinds of device: {', '.join(map(str, devices))}.")
+    with ExitStack() as stack:
+        address = Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting").as_uri()
+        leader, *others = (
+            Team(device, rank, len(devices), len(devices), address) for rank, device in enumerate(devices)
+        )
+        for member in others:
+            # A fresh interpreter, unlike multiprocessing's spawn, does not run the user's script again.
+            command = [sys.executable, "-c", f"from {__name__} import follow; follow()"]
+            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+            assert process.stdin
+            pickle.dump((member, work), process.stdin)
+            process.stdin.flush()
+        with leader.joined():
+            yield leader
+
+
+def follow() -> None:
+    """The whole life of a process that `assemble` started. It ends when the leader closes its input, or dies."""
+    team, work = pickle.load(sys.stdin.buffer)
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        with team.joined():
+            work(team)
+    except KeyboardInterrupt:
+        pass
+    except DarknetError as error:
+        sys.exit(f"Error on {team.device}: {error}")
