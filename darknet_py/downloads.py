@@ -1,5 +1,6 @@
 """Checked downloads into the cache, and Darknet's stock files, which are third-party and so not shipped."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -7,11 +8,13 @@ from pathlib import Path
 
 import platformdirs
 
+from darknet_py import limits
 from darknet_py.errors import DarknetError, notice
-from darknet_py.files import atomic, explained
+from darknet_py.files import atomic, read_bytes
 
 PJREDDIE = "https://raw.githubusercontent.com/pjreddie/darknet/f6afaabcdf85f77e7aff2ec55c020c0e297c77f9/"
 ALEXEYAB = "https://raw.githubusercontent.com/AlexeyAB/darknet/59596d7880f6504768df41d6daa586f5cb2b932f/"
+LOCAL = Path("weights")  # searched before the cache
 STOCK_FILES = {
     "data/9k.labels": (PJREDDIE, "2bd6c1881c7f14b1a01b091584fa66c982f0f72e574ce861ccef5a9402219fac"),
     "data/9k.names": (PJREDDIE, "ec9d79f248c0faff73e84b1980eb0b0ef56ad46005ba0b61bf8ab1d7f844f038"),
@@ -36,42 +39,69 @@ def download(
 ) -> Path:
     """Fetch `target` from the first address whose file passes `checksum` ("sha256:…") and `check`.
 
-    `DARKNET_PY_MIRROR`, if set, is the only address tried: a folder that holds files by the target's name.
+    `DARKNET_PY_MIRROR`, if set, is the only address tried: that of a web folder that holds files by the target's name.
     """
-    import pooch  # slow to import, and seldom needed
-
+    if not writable(target.parent):
+        cached = cache_folder() in target.parents
+        remedy = "Set DARKNET_PY_CACHE to" if cached else "Choose"
+        raise DarknetError(f"{target.parent}: cannot save {target.name} there. {remedy} a folder that you can write.")
     mirror = os.environ.get("DARKNET_PY_MIRROR")
     failures = []
-    for url in [f"{mirror.rstrip('/')}/{target.name}"] if mirror else urls:
-        notice(f"Downloading {url}")
-        try:
-            with atomic(target) as draft, explained(url, "fetch it"):  # the errors of requests are OSErrors
-                pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30)(url, str(draft), None)
-                _verify(url, draft, checksum, check)
-            return target
-        except DarknetError as error:
-            failures.append(f"  {error}")
-    raise DarknetError(
-        "\n".join([f"Could not download {target.name}:", *failures, f"Fetch it and save it as {target}."])
-    )
+    with atomic(target) as draft:
+        for url in [f"{mirror.rstrip('/')}/{target.name}"] if mirror else urls:
+            notice(f"Downloading {url}")
+            try:
+                _fetch(url, draft)
+                _verify(draft, checksum, check)
+                return target
+            except DarknetError as error:
+                failures.append(f"  {error}".replace(str(draft), url))
+        source = f" from {urls[0]}" if mirror and urls else ""
+        raise DarknetError(
+            "\n".join([f"Could not download {target.name}:", *failures, f"Fetch it{source} and save it as {target}."])
+        )
 
 
-def _verify(url: str, path: Path, checksum: str | None, check: Callable[[Path], None] | None) -> None:
+def writable(folder: Path) -> bool:
+    """Whether files can be made in this folder, which need not exist yet."""
+    folder = folder.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def _fetch(url: str, path: Path) -> None:
+    import pooch  # slow to import, and seldom needed
+
+    try:
+        pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=1 << 16, timeout=30)(url, str(path), None)
+    except (OSError, ValueError) as error:  # the errors of requests are these
+        response = getattr(error, "response", None)
+        if response is not None and response.status_code >= 400:
+            raise DarknetError(f"{url}: the server answered {response.status_code} {response.reason}.") from None
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:  # the innermost is the plainest
+            causes.append(cause)
+        raise DarknetError(f"{url}: cannot fetch it: {getattr(causes[-1], 'strerror', None) or causes[-1]}.") from None
+
+
+def _verify(path: Path, checksum: str | None, check: Callable[[Path], None] | None) -> None:
     import pooch
 
     with path.open("rb") as file:
-        if file.read(256).lstrip().startswith(b"<"):
-            raise DarknetError(f"{url}: this is a web page.")
+        if file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+            raise DarknetError(f"{path}: this is a web page.")
     if check:
         check(path)
     if checksum:
         algorithm, _, expected = checksum.partition(":")
         if not (found := pooch.file_hash(str(path), algorithm)).startswith(tuple(expected.split("|"))):
-            raise DarknetError(f"{url}: its {algorithm} is {found}, not {expected}.")
+            raise DarknetError(f"{path}: its {algorithm} is {found}, not {expected}.")
 
 
 def stock_file(name: str) -> Path:
-    """One of `STOCK_FILES`, downloaded on first use. Folders are kept, so that a cfg finds the files that it names."""
+    """One of `STOCK_FILES`: an unchanged copy in `weights/`, or the cache's, which is downloaded on first use."""
     repository, checksum = STOCK_FILES[name]
-    target = cache_folder() / "stock" / name
-    return target if target.exists() else download(target, [repository + name], f"sha256:{checksum}")
+    local, target = LOCAL / Path(name).name, cache_folder() / "stock" / name
+    if os.path.isfile(local) and hashlib.sha256(read_bytes(local, limits.LABEL_BYTES)).hexdigest() == checksum:  # noqa: PTH113
+        return local
+    return target if os.path.isfile(target) else download(target, [repository + name], f"sha256:{checksum}")  # noqa: PTH113

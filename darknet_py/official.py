@@ -6,8 +6,9 @@ from pathlib import Path
 
 from darknet_py import downloads
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError, did_you_mean
+from darknet_py.errors import DarknetError, did_you_mean, notice
 from darknet_py.files import PathLike
+from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.paths import PACKAGED, find, locate
 from darknet_py.formats.weights import open_weights
 
@@ -55,7 +56,13 @@ MODELS = {
         44_948_600,
         "sha256:16f4e870f1aed83f0089cb69bfda6b53cb7b2a4a01721be56eaf5c899dfac45f",
     ),
-    "yolov2-voc": Official("yolov2-voc", VOC, "letterbox", checksum="sha1:1cc1a7f8ad12d563d85b76e9de025dc28ac397bb"),
+    "yolov2-voc": Official(
+        "yolov2-voc",
+        VOC,
+        "letterbox",
+        (*PJREDDIE, *(address.format("yolo-voc.weights") for address in PJREDDIE)),  # the checksum is the old name's
+        checksum="sha1:1cc1a7f8ad12d563d85b76e9de025dc28ac397bb",
+    ),
     "yolov2-tiny-voc": Official(
         "yolov2-tiny-voc", VOC, "letterbox", PJREDDIE, 63_471_556, "sha1:24b4bd049fc4fa5f5e95f684a8967e65c625dff9"
     ),
@@ -135,53 +142,90 @@ def cfg_file(name: PathLike) -> Path:
 
 def weights_file(name: PathLike) -> Path:
     """Weights by their path, or by an official model's name."""
-    return download(model) if (model := model_name(name)) else find(name)
+    if model_name(name):
+        return download(os.fspath(name))
+    if not locate(name):
+        if (stem := Path(name).name.removesuffix(".weights")) in MODELS or stem in OLD_NAMES:
+            raise DarknetError(f"{name}: there is no such file. Write just {stem} to download the official one.")
+        if hint := did_you_mean(os.fspath(name), MODELS):
+            raise DarknetError(f"{name}: there is no such file or official model.{hint}")
+    return find(name)
 
 
 def resolve(cfg: PathLike, weights: PathLike | None) -> Files:
     """The files of `cfg, weights`, or of an official model's name."""
     model, cfg_path = model_name(cfg), cfg_file(cfg)
-    if weights is None and not model:
-        raise DarknetError(f"{cfg}: give its weights file too, or name an official model, such as yolov2-tiny.")
-    if model and weights is None:
+    if weights is None:
+        if not model:
+            raise DarknetError(f"{cfg}: give its weights file too, or name an official model, such as yolov2-tiny.")
         if not MODELS[model].names:
             raise DarknetError(f"{model} is a backbone: pass it to training as the weights to start from.")
-        return Files(cfg_path, download(model), MODELS[model])
-    path = weights_file(weights or cfg)
+        weights = cfg
+    path = weights_file(weights)
+    if model := model_name(weights):
+        return Files(cfg_path, path, MODELS[model])
     # A model trained on other classes can have an official file's size, so the name must agree too.
     known = MODELS.get(OLD_NAMES.get(path.stem, path.stem))
     return Files(cfg_path, path, known if known and known.size == path.stat().st_size else None)
 
 
+def local_weights(name: str, folder: PathLike | None = None) -> Path | None:
+    """An official model's weights, if they are in `folder` or else in `weights/` or the cache."""
+    files = dict.fromkeys([_file_name(OLD_NAMES.get(name, name)), _file_name(name)])
+    return next((path for f in _folders(folder) for file in files if os.path.isfile(path := f / file)), None)  # noqa: PTH113
+
+
 def download(name: str, folder: PathLike | None = None) -> Path:
-    """An official model's weights, fetched unless they are in `folder`, `weights/` or the cache already."""
-    model = OLD_NAMES.get(name, name)
-    if model not in MODELS:
-        raise DarknetError(f"There is no official model '{name}'.{_hint(name)}")
-    entry, file = MODELS[model], model if ".conv." in model else f"{model}.weights"
-    folders = [Path(folder)] if folder else [Path("weights"), downloads.cache_folder() / "weights"]
-    spellings = [file, *(f"{old}.weights" for old, new in OLD_NAMES.items() if new == model and old == name)]
-    if found := next((path for f in folders for s in spellings if (path := f / s).is_file()), None):
+    """An official model's weights, fetched unless they are in `folder`, or else `weights/` or the cache, already."""
+    entry, file = _entry(name), _file_name(OLD_NAMES.get(name, name))
+    if found := local_weights(name, folder):
+        if (size := open_weights(found).size) != (entry.size or size):
+            notice(f"{found} has {size:,} bytes, and the official file {entry.size:,}. Remove it to download that.")
         return found
 
     def check(path: Path) -> None:
         if entry.size is None:
             _check_against_cfg(entry, path)
         elif (size := open_weights(path).size) != entry.size:
-            raise DarknetError(f"{file}: {entry.size:,} bytes were expected, but {size:,} came.")
+            raise DarknetError(f"{path}: {entry.size:,} bytes were expected, but {size:,} came.")
 
-    target = (folders[0] if folder or folders[0].is_dir() else folders[-1]) / file
+    *local, last = _folders(folder)
+    target = next((f for f in local if f.is_dir() and downloads.writable(f)), last) / file
     return downloads.download(target, [address.format(file) for address in entry.addresses], entry.checksum, check)
 
 
+def download_all(name: str, folder: PathLike | None = None) -> list[Path]:
+    """All that running an official model offline takes: its weights, then its cfg, names, tree and map."""
+    entry = _entry(name)
+    if not entry.names:
+        return [download(name, folder)]
+    cfg = _stock(f"cfg/{entry.cfg}.cfg")
+    named = [e for section in read_cfg(cfg).sections for key, e in section.entries.items() if key in ("tree", "map")]
+    others = [cfg, _stock(entry.names), *(find(e.value, e.place) for e in named)]
+    return [download(name, folder), *others]
+
+
+def _entry(name: str) -> Official:
+    if (model := OLD_NAMES.get(name, name)) not in MODELS:
+        raise DarknetError(f"There is no official model '{name}'.{_hint(name)}")
+    return MODELS[model]
+
+
+def _file_name(model: str) -> str:
+    return model if ".conv." in model else f"{model}.weights"
+
+
+def _folders(folder: PathLike | None) -> list[Path]:
+    return [Path(folder)] if folder else [downloads.LOCAL, downloads.cache_folder() / "weights"]
+
+
 def _check_against_cfg(entry: Official, path: Path) -> None:
-    from darknet_py.formats.cfg import read_cfg
     from darknet_py.network import Network
     from darknet_py.storage import count_floats
 
     file, network = open_weights(path), Network(read_cfg(_stock(f"cfg/{entry.cfg}.cfg")))
     if file.size != (expected := file.size_with(count_floats(network.context.layers[: entry.layers]))):
-        raise DarknetError(f"{entry.cfg}.cfg needs {expected:,} bytes, but {file.size:,} came.")
+        raise DarknetError(f"{path}: {entry.cfg}.cfg needs {expected:,} bytes, but {file.size:,} came.")
 
 
 def _stock(name: str) -> Path:

@@ -39,8 +39,9 @@ class Feeder(NamedTuple):
 def feeders(network: Network) -> dict[int, Feeder]:
     """By layer number. It is empty if no one layer decides the size of some head's input."""
     found = {}
-    for head in network.box_heads or [network.output]:
-        layer: Layer = head
+    heads: list[Layer] = [*network.box_heads] or [network.output]
+    for head in heads:
+        layer = head
         while not isinstance(layer, Convolutional | Connected | Local):
             if len(layer.sources) > 1 or layer.sources[0] < 0 or layer.stored():
                 return {}
@@ -98,8 +99,8 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
             layers[index].initialise()
     notice(
         f"{file.path} was trained for classes={classes}, and {network.config.path} has classes={network.classes}. "
-        f"What feeds the heads starts fresh (layer {', '.join(map(str, fresh))}), the rest is loaded, and training "
-        "starts at iteration 0."
+        f"What feeds the heads starts fresh (layer {', '.join(map(str, fresh))}), the rest is loaded, and the "
+        "iteration count restarts at 0."
     )
     return fresh
 

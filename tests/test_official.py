@@ -1,0 +1,229 @@
+"""Official models by name. Every address here is on loopback."""
+
+import hashlib
+import io
+import os
+import struct
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from helpers import run, serving, write
+
+from darknet_py import DarknetError, Detector, Network, downloads, official
+from darknet_py.formats.cfg import read_cfg
+from darknet_py.formats.data import read_names
+from darknet_py.storage import count_floats
+
+HEADER = struct.pack("<iiiQ", 0, 2, 0, 64)
+GOOD = HEADER + bytes(400)
+# The cfg, the number of classes, and the first name.
+EXPECTED = {
+    "yolov1": ("yolov1-paper", 20, "aeroplane"),
+    "yolov1-tiny": ("yolov1-tiny", 20, "aeroplane"),
+    "yolov2": ("yolov2", 80, "person"),
+    "yolo": ("yolov2", 80, "person"),
+    "yolov2-tiny": ("yolov2-tiny", 80, "person"),
+    "tiny-yolo": ("yolov2-tiny", 80, "person"),
+    "yolov2-voc": ("yolov2-voc", 20, "aeroplane"),
+    "yolo-voc": ("yolov2-voc", 20, "aeroplane"),
+    "yolov2-tiny-voc": ("yolov2-tiny-voc", 20, "aeroplane"),
+    "tiny-yolo-voc": ("yolov2-tiny-voc", 20, "aeroplane"),
+    "yolo9000": ("yolo9000", 9418, "thing"),
+    "yolov3": ("yolov3", 80, "person"),
+    "yolov3-tiny": ("yolov3-tiny", 80, "person"),
+    "yolov4": ("yolov4", 80, "person"),
+    "yolov4-tiny": ("yolov4-tiny", 80, "person"),
+    "darknet19": ("darknet19", 1000, "kit fox"),
+    "darknet19_448": ("darknet19_448", 1000, "kit fox"),
+}
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The address of an empty folder, `site`, which is the mirror. The cache is empty too."""
+    Path("site").mkdir()
+    with serving(tmp_path / "site") as address:
+        monkeypatch.setenv("DARKNET_PY_MIRROR", address)
+        monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
+        yield address
+
+
+@pytest.fixture
+def stock(server, shared):
+    for name, (repository, _) in downloads.STOCK_FILES.items():
+        fork = "pjreddie" if repository == downloads.PJREDDIE else "alexeyab"
+        Path("site", Path(name).name).symlink_to(shared / "originals" / fork / name)
+
+
+@pytest.fixture
+def small(server, monkeypatch):
+    """yolov2-tiny is `GOOD`, at three addresses of the server."""
+    addresses = tuple(f"{server}/{folder}/{{}}" for folder in "abc")
+    checksum = f"sha256:{hashlib.sha256(GOOD).hexdigest()}"
+    entry = replace(official.MODELS["yolov2-tiny"], addresses=addresses, size=len(GOOD), checksum=checksum)
+    monkeypatch.setattr(official, "MODELS", {"yolov2-tiny": entry})
+    monkeypatch.setattr(downloads, "STOCK_FILES", {})
+    monkeypatch.delenv("DARKNET_PY_MIRROR")
+
+
+def zeros(path, size):
+    os.truncate(write(path, HEADER), size)
+
+
+def test_every_model_is_covered():
+    assert {*EXPECTED, "darknet19_448.conv.23", "extraction.conv"} == {*official.MODELS, *official.OLD_NAMES}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_name_gives_its_cfg_names_and_tree(stock, name):
+    cfg, classes, first = EXPECTED[name]
+    weights = write(f"weights/{official.model_name(name)}.weights", GOOD)
+    files = official.resolve(name, None)
+    network, names = Network(read_cfg(files.cfg)), read_names(files.names())
+    assert (files.cfg.stem, files.weights) == (cfg, weights)
+    assert (network.classes, names[0]) == (classes, first)
+    assert len(names) == (classes if network.box_heads else 21842)  # ImageNet's 1,000 come first
+    assert (getattr(network.heads[-1], "tree", None) is not None) == (name == "yolo9000")
+    assert bool(files.fit) == bool(network.box_heads)
+    if size := files.official.size:
+        old = cfg in ("yolov1-paper", "yolov2", "yolov2-tiny-voc")
+        assert size == 4 * count_floats(network.context.layers) + (16 if old else 20)
+
+
+def test_checksums_and_sizes_are_the_published_ones(shared):
+    text = (shared / "official-weights.md").read_text()
+    for name, entry in official.MODELS.items():
+        row = next(
+            line
+            for line in text.splitlines()
+            if line.startswith("|") and f" {name}" in line.split("|")[1].replace(f" {name}-", "")
+        )
+        assert all(part in row for part in (entry.checksum or "none found").replace(":", " ").split("|"))
+        assert row.split("|")[2].strip() == (f"{entry.size:,}" if entry.size else "")
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "cfg", "layers"),
+    [
+        ("darknet19_448.conv.23", "darknet19_448.conv.23", "darknet19_448", 23),
+        ("extraction.conv", "extraction.conv.weights", "yolov1", 24),
+    ],
+)
+def test_a_file_of_unknown_size_must_fit_its_cfg(server, shared, name, file, cfg, layers):
+    original = Network(read_cfg(shared / f"originals/pjreddie/cfg/{cfg}.cfg")).context.layers[:layers]
+    size = 20 + 4 * count_floats(original)
+    write(f"site/{file}", GOOD)
+    assert f"needs {size:,} bytes, but 420 came" in run("download", name, status=1).err
+    zeros(f"site/{file}", size)
+    assert Path(run("download", name).out.strip()).stat().st_size == size
+    with pytest.raises(DarknetError, match="is a backbone"):
+        official.resolve(name, None)
+
+
+def test_download_fetches_all_that_a_model_needs_offline(stock, monkeypatch):
+    write("weights/yolo9000.weights", GOOD)
+    files = run("download", "yolo9000").out.splitlines()
+    assert {"yolo9000.weights", "yolo9000.cfg", "9k.names", "9k.tree"} <= {Path(file).name for file in files}
+    monkeypatch.setenv("DARKNET_PY_MIRROR", "unset://")
+    resolved = official.resolve("yolo9000", None)
+    assert Network(read_cfg(resolved.cfg)).classes == len(read_names(resolved.names()))
+
+
+def test_a_detector_by_name_runs_offline(shared):
+    zeros("weights/yolov2-tiny.weights", 44_948_600)
+    detector = Detector("tiny-yolo", device="cpu")
+    assert (detector.fit, detector.names[16]) == ("letterbox", "dog")
+    assert len(detector(shared / "data/photos/dog.jpg", thresh=0.5)) == 0
+
+
+def test_an_unchanged_stock_file_in_weights_serves_offline(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
+    original = (shared / "originals/pjreddie/cfg/yolov3.cfg").read_bytes()
+    assert write("weights/yolov3.cfg", original) == official.cfg_file("yolov3")
+    write("weights/yolov3.cfg", original.replace(b"classes=80", b"classes=2"))
+    with pytest.raises(DarknetError, match=r"Could not download yolov3\.cfg"):
+        official.cfg_file("yolov3")
+
+
+def test_mirrors_are_tried_in_turn_and_the_cache_is_used_next_time(small):
+    write("site/b/yolov2-tiny.weights", "<html>Forbidden</html>")
+    served = write("site/c/yolov2-tiny.weights", GOOD)
+    first = run("download", "tiny-yolo")
+    assert first.err.count("Downloading") == 3
+    assert Path("cache/weights/yolov2-tiny.weights").read_bytes() == GOOD
+    served.unlink()
+    assert run("download", "yolov2-tiny")[1:] == (first.out, "")
+    assert "cache/weights/yolov2-tiny.weights" in run("download").out
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"\xef\xbb\xbf\n<!DOCTYPE html>".ljust(len(GOOD)), "this is a web page"),
+        (GOOD[:-4], "420 bytes were expected, but 416 came"),
+        (GOOD[:-1] + b"\1", "its sha256 is"),
+        (b"", "0 bytes are too few"),
+        (b"version https://git-lfs.github.com/spec/v1", "this is not a weights file"),
+    ],
+)
+def test_a_wrong_file_is_never_saved(small, server, content, reason):
+    write("site/a/yolov2-tiny.weights", content)
+    Path("weights").mkdir()
+    err = run("download", "yolov2-tiny", status=1).err
+    assert f"{server}/a/yolov2-tiny.weights: {reason}" in err
+    assert f"{server}/b/yolov2-tiny.weights: the server answered 404" in err
+    assert err.endswith("Fetch it and save it as weights/yolov2-tiny.weights.\n")
+    assert not list(Path("weights").iterdir())
+
+
+def test_where_downloads_go(small):
+    write("site/a/yolov2-tiny.weights", GOOD)
+    assert official.download("yolov2-tiny", "models") == Path("models/yolov2-tiny.weights")
+    Path("weights").mkdir()
+    assert official.download("yolov2-tiny") == Path("weights/yolov2-tiny.weights")
+
+
+def test_a_cache_that_cannot_be_written(small):
+    write("cache", "a file, so that even root can make no folder here")
+    err = run("download", "yolov2-tiny", status=1).err
+    assert "Set DARKNET_PY_CACHE" in err
+    assert "Downloading" not in err
+
+
+def test_a_read_only_cache_serves_what_it_has(small):
+    path = write("cache/weights/yolov2-tiny.weights", GOOD).absolute()
+    path.parent.chmod(0o555)
+    assert official.download("yolov2-tiny") == path
+    path.parent.chmod(0o755)
+
+
+def test_a_terminal_gets_a_progress_bar(small, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    write("site/a/yolov2-tiny.weights", GOOD)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    official.download("yolov2-tiny")
+    assert "100%" in sys.stderr.getvalue()
+
+
+def test_a_wrong_local_file_is_named():
+    write("weights/yolov2.weights", "<html>" + " " * 100)
+    assert "a web page" in run("download", "yolov2", status=1).err
+    write("weights/yolov2.weights", GOOD)
+    assert "the official file 203,934,260" in run("download", "yolov2").err
+
+
+def test_own_weights_do_not_get_official_names():
+    assert official.resolve("yolov2-tiny", write("yolov2-tiny.weights", GOOD)).names() is None
+    write("weights/yolov2-voc.weights", GOOD)
+    assert official.resolve("cfg/yolov2-voc.cfg", "yolov2-voc").names().name == "voc.names"
+
+
+def test_mistyped_names():
+    assert "Did you mean 'yolov2-tiny'?" in run("download", "yolov2-tinny", status=1).err
+    with pytest.raises(DarknetError, match="Write just yolov3 to download"):
+        official.weights_file("weights/yolov3.weights")
