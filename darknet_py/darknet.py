@@ -3,7 +3,6 @@
 # Scripts reach ctypes and the C library's functions through this module, as in `darknet.POINTER(darknet.c_float)`.
 # ruff: noqa: F401
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_void_p, cast, pointer
 from typing import Any, TypeVar
@@ -13,7 +12,6 @@ import numpy as np
 from darknet_py import boxes, drawing
 from darknet_py.errors import DarknetError
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.results import Detections
 from darknet_py.libdarknet import (
     BOX,
     DETECTION,
@@ -23,6 +21,7 @@ from darknet_py.libdarknet import (
     Name,
     Net,
     bgr,
+    c_array,
     copy_image_from_bytes,
     do_nms_obj,
     do_nms_sort,
@@ -50,20 +49,25 @@ load_net_custom, network_predict = load_net, predict
 free_image = free_detections = free_batch_detections = free_network_ptr = free_ptrs = free
 
 
-def _tuples(found: Detections, names: Sequence[T]) -> list[tuple[T, float, Box]]:
-    rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes.to_centres(found.xyxy).tolist())
-    return [(names[class_id], score, tuple(box)) for class_id, score, box in rows if class_id < len(names)]
-
-
 # pjreddie's functions
 
 
 def detect(
-    net: Net, meta: METADATA, image: Any, thresh: float = 0.5, hier_thresh: float = 0.5, nms: float | None = 0.45
+    net: Net,
+    meta: METADATA,
+    image: Name | IMAGE,
+    thresh: float = 0.5,
+    hier_thresh: float = 0.5,
+    nms: float | None = 0.45,
 ) -> list[tuple[bytes, float, Box]]:
-    """Name, score and centre box in pixels, best first, from a path. An IMAGE or a BGR array will do too."""
-    image = bgr(image) if isinstance(image, IMAGE) else os.fsdecode(image) if isinstance(image, bytes) else image
-    return _tuples(net.detector(image, thresh, nms or 0, hier_thresh, by_objectness=True), meta.names)
+    """Name, score and centre box in pixels, best first, from a path or an IMAGE."""
+    # Step by step, since here a box that has no class above `thresh` still suppresses others.
+    image = image if isinstance(image, IMAGE) else load_image(image)
+    predict_image(net, image)
+    dets = get_network_boxes(net, image.w, image.h, thresh, hier_thresh, None, 0)
+    if nms:
+        do_nms_obj(dets, len(dets), meta.classes, nms)
+    return sorted(remove_negatives(dets, meta.names, len(dets)), key=lambda detection: -detection[1])
 
 
 def classify(net: Net, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
@@ -74,10 +78,6 @@ def classify(net: Net, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
     return [(meta.names[class_id], score) for class_id, score in zip(best.class_id, best.confidence.tolist())]
 
 
-def c_array(ctype: Any, values: Sequence[Any]) -> Any:
-    return (ctype * len(values)).from_buffer_copy(np.ascontiguousarray(values, ctype))
-
-
 # AlexeyAB's functions
 
 
@@ -85,8 +85,9 @@ def load_network(
     config_file: Name, data_file: Name, weights: Name, batch_size: int = 1
 ) -> tuple[Net, list[str], dict[str, drawing.Colour]]:
     """The network, its class names, and a colour for each name."""
-    names = [name.decode() for name in load_meta(data_file).names]
-    return load_net(config_file, weights), names, class_colors(names)
+    meta, net = load_meta(data_file), load_net(config_file, weights)
+    names = [name.decode() for name in meta.names[: net.model.card.classes]]
+    return net, names, class_colors(names)
 
 
 def class_colors(names: Iterable[T]) -> dict[T, drawing.Colour]:
@@ -103,7 +104,9 @@ def detect_image(
 ) -> list[tuple[str, str, Box]]:
     """Name, percentage as text, and centre box in the image's pixels. Like the original, it sorts by that text."""
     found = network.detector(bgr(image), thresh, nms or 0, hier_thresh)
-    return sorted(decode_detection(_tuples(found, class_names)), key=lambda detection: detection[1])
+    rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes.to_centres(found.xyxy).tolist())
+    named = ((class_names[k], score, tuple(box)) for k, score, box in rows if k < len(class_names))
+    return sorted(decode_detection(named), key=lambda detection: detection[1])
 
 
 def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple[str, str, Box]]:

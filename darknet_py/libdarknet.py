@@ -109,6 +109,10 @@ def free(*things: Any) -> None:
     """Stands for each of the `free_` functions, since Python frees memory by itself."""
 
 
+def c_array(ctype: Any, values: Any) -> Any:
+    return (ctype * len(values)).from_buffer_copy(np.ascontiguousarray(values, ctype))
+
+
 def make_image(w: int, h: int, c: int) -> IMAGE:
     if min(w, h) < 1 or c not in (1, 3):
         raise DarknetError(f"An image has a positive size and 1 or 3 channels, not {w}x{h}x{c}.")
@@ -174,11 +178,11 @@ def _predict(net: Net, pixels: np.ndarray, fit: Fit) -> Any:
     net.fit = None if pixels.shape[:2] == (network_height(net), network_width(net)) else fit
     if isinstance(net.model, Detector):
         return None
-    return np.ascontiguousarray(net.output.arrays[0], np.float32).ctypes.data_as(POINTER(c_float))
+    return c_array(c_float, net.output.arrays[0])  # not a pointer, which a script could read past the end of
 
 
 def predict_image(net: Net, image: IMAGE) -> Any:
-    """A pointer to a classifier's probabilities. A detector gives None, and its boxes through `get_network_boxes`."""
+    """A classifier's probabilities. A detector gives None, and its boxes through `get_network_boxes`."""
     return _predict(net, bgr(image), net.model.fit)
 
 

@@ -3,6 +3,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import scripted
 from helpers import model_files, write
 
 from darknet_py import DarknetError, darknet
@@ -68,7 +69,7 @@ def test_the_low_level_calls_give_them_too(shared, loaded, dog):
     assert max(by_hand, key=lambda row: row[1])[2] == pytest.approx(expected[0][2], abs=1)
 
 
-def test_detect_takes_bytes_and_suppresses_by_objectness(shared, dog):
+def test_detect_takes_a_path_in_bytes_or_an_image(shared, dog):
     cfg, data, weights = (path.encode() for path in files(shared, "yolo-lite-voc"))
     darknet.set_gpu(0)
     net, meta = darknet.load_net(cfg, weights, 0), darknet.load_meta(data)
@@ -80,8 +81,17 @@ def test_detect_takes_bytes_and_suppresses_by_objectness(shared, dog):
     image = darknet.IMAGE(768, 576, 3, darknet.c_array(darknet.c_float, planes.flatten()))
     darknet.rgbgr_image(image)
     assert darknet.detect(net, meta, image, 0.25) == found
-    darknet.predict_image(net, image)
-    assert_same(boxes_of(net, meta.names, 768, 576, darknet.do_nms_obj), found)
+    assert found[0][0] == b"bicycle"
+
+
+def test_a_box_without_a_class_still_suppresses():
+    detector = scripted.detector([[]])
+    detector.engine = scripted.Script(
+        [[(0.5, 0.5, 0.5, 0.5), (0.5, 0.5, 0.4, 0.5)]], [[(0.45, 0.45), (0.8, 0)]], [[0.9, 0.8]]
+    )
+    arguments = darknet.Net(detector), darknet.METADATA(2, [b"cat", b"dog"]), darknet.make_image(100, 50, 3)
+    assert darknet.detect(*arguments) == []
+    assert darknet.detect(*arguments, nms=0) == [(b"cat", pytest.approx(0.8), pytest.approx((50, 25, 40, 25)))]
 
 
 def test_batches(loaded, dog):
@@ -92,7 +102,8 @@ def test_batches(loaded, dog):
     image = darknet.IMAGE(224, 224, 3, planes.ctypes.data_as(darknet.POINTER(darknet.c_float)))
     pairs = darknet.network_predict_batch(net, image, 2, 224, 224, 0.25, 0.5, None, 0, 0)
     for pair, frame in zip(pairs, frames, strict=True):
-        expected = darknet.detect(net, darknet.METADATA(20, names), frame, 0.25, nms=0)
+        cv2.imwrite("frame.png", frame)
+        expected = darknet.detect(net, darknet.METADATA(20, names), "frame.png", 0.25, nms=0)
         assert_same(darknet.remove_negatives(pair.dets, names, pair.num), expected)
         assert max(darknet.remove_negatives_faster(pair.dets, names, pair.num), key=lambda row: row[1]) == expected[0]
 
@@ -101,7 +112,7 @@ def test_classify(shared, dog):
     cfg, data, weights = files(shared, "tiny-darknet")
     net, meta, image = darknet.load_net(cfg, weights, 0), darknet.load_meta(data), darknet.load_image(dog, 0, 0)
     found, pointer = darknet.classify(net, meta, image), darknet.predict_image(net, image)
-    assert len(found) == 1000
+    assert len(found) == len(pointer) == len(darknet.load_network(cfg, data, weights)[1]) == 1000
     for (name, probability), (class_id, expected) in zip(found, recorded(shared, "tiny-darknet.letterbox")):
         assert name == meta.names[int(class_id)]
         assert probability == pointer[int(class_id)] == pytest.approx(expected, abs=0.005)

@@ -37,7 +37,7 @@ def pr_curves(evaluation: Evaluation) -> Figure:
     width, height = columns * side + 0.8, rows * side + 1.4
     figure = Figure((width, height))
     margins = {"left": 0.7 / width, "right": 1 - 0.1 / width, "bottom": 0.6 / height, "top": 1 - 1.1 / height}
-    grid = figure.add_gridspec(rows, columns, wspace=0.12, hspace=0.4, **margins)
+    grid = figure.add_gridspec(rows, columns, wspace=0.12, hspace=0.45, **margins)
     for place, number in enumerate(classes):
         axes, curve = figure.add_subplot(grid[place]), evaluation.curves[number]
         # The envelope, since AP is the area under it.
@@ -51,8 +51,8 @@ def pr_curves(evaluation: Evaluation) -> Figure:
         axes.set_yticks([0, 0.5, 1], [""] * 3 if place % columns else ["0", "0.5", "1"])
         axes.spines[["top", "right"]].set_visible(False)
         name = _short(evaluation.names[number])
-        axes.set_title(name, pad=19, **_as_text(name, 11))
-        axes.text(0.5, 1.04, f"AP {ap[number]:.1%} of {truths[number]:,}", ha="center", size=9, color="0.3")
+        axes.set_title(name, pad=22, **_as_text(name, 11))
+        axes.text(0.5, 1.04, f"AP {ap[number]:.1%}, n = {truths[number]:,}", ha="center", size=9, color="0.3")
     figure.suptitle(
         f"mAP@{evaluation.iou_thresh:.2f} = {evaluation.map:.2%}{_part(classes, evaluation)}\n"
         f"The dots are at confidence {evaluation.thresh:g}",
