@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from darknet_py import limits
-from darknet_py.errors import DarknetError, notice
+from darknet_py.errors import DarknetError, log
 from darknet_py.files import atomic, read_bytes
 
 PJREDDIE = "https://raw.githubusercontent.com/pjreddie/darknet/f6afaabcdf85f77e7aff2ec55c020c0e297c77f9/"
@@ -49,7 +49,7 @@ def download(
     failures = []
     with atomic(target) as draft:
         for url in [f"{mirror.rstrip('/')}/{target.name}"] if mirror else urls:
-            notice(f"Downloading {url}")
+            log.warning(f"Downloading {url}", extra={"progress": True})  # `check` does not count it as a problem
             try:
                 _fetch(url, draft)
                 _verify(draft, checksum, check)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import socket
 import struct
 import sys
 from dataclasses import replace
@@ -176,6 +177,14 @@ def test_a_wrong_file_is_never_saved(small, server, content, reason):
     assert f"{server}/b/yolov2-tiny.weights: the server answered 404" in err
     assert err.endswith("Fetch it and save it as weights/yolov2-tiny.weights.\n")
     assert not list(Path("weights").iterdir())
+
+
+def test_a_server_that_is_down(server, monkeypatch):
+    with socket.socket() as silent:  # ours, and not listening
+        silent.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("DARKNET_PY_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        err = run("download", "yolov2-tiny", status=1).err
+    assert "cannot fetch it: Connection refused.\nFetch it from https://" in err
 
 
 def test_where_downloads_go(small):

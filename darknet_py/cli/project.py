@@ -1,0 +1,56 @@
+"""new and check."""
+
+import sys
+from typing import Any
+
+import click
+
+from darknet_py.cli.options import SHARE, command, network_options, seed_option
+
+
+@command("new BCCD --from yolov2-tiny", "new photos --from my.cfg --out cells --set net.max_batches=500")
+@click.argument("dataset")
+@click.option("--from", "model", default="yolov2-tiny", show_default=True, help="An official detector's name or a cfg.")
+@click.option("--out", metavar="FOLDER", help="Where the project goes [default: DATASET-MODEL, here].")
+@click.option("--weights", metavar="FILE", help="To start from [default: the official ones, or those beside the cfg].")
+@click.option("--scratch", is_flag=True, help="Start from random weights, which needs no download.")
+@click.option("--names", metavar="FILE", help="The classes to keep, one a line, in order [default: the dataset's].")
+@click.option("--images", metavar="FOLDER", help="Where the images are [default: in DATASET].")
+@click.option(
+    "--valid-share", type=SHARE, help="Draw this share to validate on [default: the dataset's split, or 0.2]."
+)
+@network_options
+@seed_option
+def new(valid_share: float | None, seed: int | None, **options: Any) -> None:
+    """Make a project from Darknet labels, VOC XML or COCO json, and print the commands that train it.
+
+    DATASET is a folder or one json file. It is only read, and no file is ever replaced.
+    """
+    from darknet_py.datasets.project import new_project
+
+    if valid_share is not None:
+        options |= {"valid_share": valid_share, "resplit": True}
+    project = new_project(seed=seed or 0, **options)
+    click.echo(
+        f"Wrote {project.data} and {project.cfg}: {project.classes:,} classes, {project.iterations:,} iterations of "
+        f"{project.batch} images, from {project.weights or 'random weights'}."
+    )
+    for purpose, line in project.commands.items():
+        click.echo(f"\nTo {purpose}:\n  {line}")
+
+
+@command("check obj.data obj.cfg", "check obj.data obj.cfg start.weights --draw labelled")
+@click.argument("data")
+@click.argument("cfg")
+@click.argument("weights", required=False)
+@click.option("--draw", metavar="FOLDER", help="Save each image there, with its labels on it.")
+@click.option("--all", "everything", is_flag=True, help="List every problem, not five of each kind.")
+@network_options
+def check(everything: bool, **options: Any) -> None:
+    """Find the problems of a dataset, its cfg and its weights. Only errors make the exit status 1."""
+    from darknet_py.datasets.check import check as find_problems
+
+    findings = find_problems(**options)
+    click.echo(findings.text(None) if everything else findings)
+    if findings.errors:
+        sys.exit(1)
