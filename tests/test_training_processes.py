@@ -1,0 +1,111 @@
+"""Training in real processes: several devices, signals, kills and a full disk."""
+
+import contextlib
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from toys import toy_cfg, toy_data
+
+from darknet_py import Network
+from darknet_py.formats.weights import open_weights
+from darknet_py.training import train
+from darknet_py.training.state import read_state
+
+ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+TRAIN = ["-m", "darknet_py", "detector", "train"]
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    command = [sys.executable, *TRAIN, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def finish(*arguments):
+    with started(*arguments) as process:
+        errors = process.communicate(timeout=200)[1]
+    assert process.returncode == 0, errors
+    return errors
+
+
+def wait_for_an_iteration(process):
+    assert any(" avg" in line for line in process.stdout), process.stderr.read()
+
+
+def floats(path):
+    return np.fromfile(path, "<f4", offset=20)
+
+
+@pytest.mark.parametrize("launcher, net", [("ours", "batch=6 subdivisions=3"), ("torchrun", "batch=8 subdivisions=4")])
+def test_two_processes_end_at_the_weights_of_one(launcher, net):
+    flags = ["--seed", "3", "--precision", "fp32"]
+    one = train(toy_data(backup="one"), toy_cfg(net=net), seed=3, precision="fp32")
+    if launcher == "ours":
+        assert finish(toy_data(), "toy.cfg", "--device", "cpu,cpu", *flags).count("Training toy") == 1
+    else:
+        run = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+        command = [sys.executable, *run, *TRAIN, toy_data(), "toy.cfg", "--device", "cpu", *flags]
+        subprocess.run(command, env=os.environ | ENVIRONMENT, check=True, timeout=200)
+    np.testing.assert_allclose(floats("backup/toy_final.weights"), floats(one.weights), atol=1e-5)
+    losses = [step.loss for step in read_state(Path("backup/toy_final.weights")).history]
+    np.testing.assert_allclose(losses, [step.loss for step in one.history], rtol=1e-4)
+
+
+@pytest.mark.parametrize("number, flags", [(signal.SIGINT, ["--workers=1"]), (signal.SIGTERM, ["--device=cpu,cpu"])])
+def test_a_signal_saves_and_exits(number, flags):
+    with started(toy_data("savelast=99999"), toy_cfg(net="max_batches=99999"), *flags) as process:
+        wait_for_an_iteration(process)
+        children = psutil.Process(process.pid).children(recursive=True)
+        os.killpg(process.pid, number)
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 128 + number and "Traceback" not in errors and "pass backup/toy.backup" in errors
+    last = read_state(Path("backup/toy.backup")).history[-1]
+    assert open_weights("backup/toy.backup").header.seen == 4 * last.iteration
+    assert children and not psutil.wait_procs(children, 5)[1]
+
+
+@pytest.mark.parametrize("kills", [3, pytest.param(24, marks=pytest.mark.slow)])
+def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bytes(kills):
+    cfg, rng = toy_cfg(net=f"max_batches={20 * kills} batch=2 subdivisions=1"), random.Random(0)
+    finish(toy_data(backup="whole", path="whole.data"), cfg, "--seed=1")
+
+    def arguments():
+        resume = ["backup/toy.backup"] * Path("backup/toy.backup").exists()
+        return [toy_data("savelast=1"), cfg, *resume, "--seed=1", "--workers=1"]
+
+    for _ in range(kills):
+        with started(*arguments()) as process:
+            wait_for_an_iteration(process)
+            time.sleep(rng.uniform(0, 0.06))  # about half of which goes to saving
+            process.kill()
+            assert process.wait() == -signal.SIGKILL
+        if Path("backup/toy.backup").exists():
+            Network.from_cfg(cfg, "backup/toy.backup", whole=True)
+            assert read_state(Path("backup/toy.backup"))
+    finish(*arguments())
+    assert Path("backup/toy_final.weights").read_bytes() == Path("whole/toy_final.weights").read_bytes()
+    assert not list(Path("backup").glob(".*.part*"))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole():
+    checkpoint = train(toy_data("savelast=1"), toy_cfg(net="max_batches=99999"), callback=lambda step: True).weights
+    with started("toy.data", "toy.cfg", checkpoint) as process:
+        wait_for_an_iteration(process)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (3000, 3000))  # writes now fail as on a full disk
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "cannot write it" in errors and "Traceback" not in errors
+    assert 4 * read_state(checkpoint).history[-1].iteration == Network.from_cfg("toy.cfg", checkpoint, whole=True).seen
