@@ -3,7 +3,8 @@
 import io
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -28,6 +29,14 @@ class Traced(nn.Module):
         return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
 
 
+@contextmanager
+def silence() -> Iterator[None]:
+    """TorchScript warns of its age and of every constant that it meets. Neither is the user's concern."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 def to_onnx(
     module: Callable[..., Any],
     example_inputs: Sequence[Tensor],
@@ -37,8 +46,7 @@ def to_onnx(
 ) -> onnx.ModelProto:
     """Trace a module, or a method of one such as `network.predict`, silently. It is left in eval mode."""
     traced, file = Traced(module, getattr(module, "__self__", None)).eval(), io.BytesIO()
-    with _exporting, warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
+    with _exporting, silence(), torch.no_grad():
         # The TorchScript exporter: the newer one takes many times longer, and needs another package.
         torch.onnx.export(
             traced,

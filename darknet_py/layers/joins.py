@@ -129,9 +129,9 @@ class Shortcut(Join, section="shortcut"):
         if built[1:] != self.shape[1:]:
             step, spread = max(built.width // self.shape.width, 1), self.shape.width // built.width
             other = other[:, :, ::step, ::step]
-            if spread > 1:
-                other = F.pad(other[:, :, :, None, :, None], (0, spread - 1, 0, 0, 0, spread - 1))
-                other = other.flatten(4).flatten(2, 3)
+            if spread > 1:  # one axis at a time, since OpenCV pads five dimensions at most
+                other = F.pad(other[..., None], (0, spread - 1)).flatten(3)
+                other = F.pad(other[:, :, :, None], (0, 0, 0, spread - 1)).flatten(2, 3)
             other = other[:, :, : like.shape[2], : like.shape[3]]
             other = F.pad(other, (0, like.shape[3] - other.shape[3], 0, like.shape[2] - other.shape[2]))
         missing = self.shape.channels - built.channels
