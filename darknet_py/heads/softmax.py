@@ -31,8 +31,13 @@ class ClassHead(Head):
     def classes(self) -> int:
         return self.shape.size
 
+    def require_classes(self, outputs: int) -> None:
+        if outputs != self.input_shapes[0].size:
+            raise self.error("at this image size it gets another number of classes. Put [avgpool] before it.")
+
     def target(self, x: Tensor, targets: Targets, tree: WordTree | None) -> tuple[Tensor, Tensor]:
         """(images, classes) truths, and the mask of those that count: in a tree, the groups that hold a positive."""
+        self.require_classes(x[0].numel())
         truths, blank = targets.boxless, x.new_zeros(len(x), self.classes)
         if tree:
             on_path, touched = tree.targets(truths.label)
@@ -63,6 +68,8 @@ class Softmax(ClassHead, section="softmax"):
     def output_shape(self, *shapes: Shape) -> Shape:
         if shapes[0].size % self.options.groups:
             raise self.error(f"groups must divide the {shapes[0].size} inputs.", "groups")
+        if self.options.tree:
+            self.require_classes(shapes[0].size)
         return shapes[0]
 
     def build(self, *shapes: Shape) -> None:
@@ -102,7 +109,7 @@ class Cost(ClassHead, section="cost"):
         return x
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
-        before = self.context.layers[self.index - 1]
+        before = self.context.layers[max(self.index - 1, 0)]
         target, counted = self.target(x, targets, before.tree if isinstance(before, Softmax) else None)
         miss = (target - x.flatten(1)) * counted
         if self.options.type == "L1":

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknet_py import limits
 from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused
 from darknet_py.layers.base import Layer, Shape
 from darknet_py.layers.window import WindowOptions
@@ -34,6 +35,8 @@ class Pool(Layer):
         channels, height, width = shapes[0]
         if max(self.margins) >= self.size:
             raise self.error("padding is so wide that some windows hold no pixel. Lower it.", "padding")
+        if channels * (height + sum(self.margins)) * (width + sum(self.margins)) > limits.LAYER_OUTPUTS:
+            raise self.error(f"its padded input is over the limit of {limits.LAYER_OUTPUTS:,} values.", "size")
         return Shape(channels, *self.options.sides(height, width, self.size, sum(self.margins)))
 
     @property

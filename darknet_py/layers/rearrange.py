@@ -26,6 +26,8 @@ class Reorg(Layer, section="reorg"):
     def output_shape(self, *shapes: Shape) -> Shape:
         o, (channels, height, width) = self.options, shapes[0]
         s = o.stride
+        if o.extra and shapes[0] != self.input_shapes[0]:
+            raise self.error("extra fits only images of the cfg's size.", "extra")
         if o.extra:
             return Shape(shapes[0].size + o.extra, 1, 1)
         multiple = s ** (2 * o.reverse + 2 * (o.reverse == self.keeps_positions))
