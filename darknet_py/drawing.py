@@ -1,12 +1,17 @@
 """Boxes and their captions on a picture."""
 
 import colorsys
+import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+
+from darknet_py.errors import excerpt, notice
 
 Colour = tuple[int, int, int]
 
@@ -17,37 +22,74 @@ def class_colour(class_id: int) -> Colour:
     return round(255 * blue), round(255 * green), round(255 * red)
 
 
-@lru_cache(256)
-def font_file(text: str) -> str:
-    """An installed font that has every character of the text, or else the one that has most."""
+@cache
+def _characters(path: str) -> frozenset[int]:
+    """What a font can draw at any size."""
     from matplotlib import font_manager
 
-    def coverage(path: str) -> int:
-        glyphs = font_manager.get_font(path).get_charmap()
-        return sum(ord(character) in glyphs for character in text)
+    try:
+        font = font_manager.get_font(path)
+    except (OSError, RuntimeError):
+        return frozenset()
+    return frozenset(font.get_charmap() if font.scalable and "LastResort" not in path else ())
 
-    default = str(font_manager.findfont("DejaVu Sans"))
-    if coverage(default) == len(text):
+
+@cache
+def _system_fonts() -> list[str]:
+    """Plain sans-serif faces first. Matplotlib's own list is a cache, which misses fonts installed since."""
+    from matplotlib import font_manager
+
+    def rank(path: str) -> tuple[bool, bool, str]:
+        name = Path(path).name.lower()
+        return bool(re.search("bold|italic|oblique|light|thin|black|mono", name)), "sans" not in name, name
+
+    return sorted(font_manager.findSystemFonts(), key=rank)
+
+
+@lru_cache(1024)
+def font_file(text: str) -> str:
+    """An installed font that has every character of the text, or else the one that has most."""
+    import matplotlib
+
+    wanted, default = set(map(ord, text)), str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
+    if wanted <= _characters(default):
         return default
-    fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: (font.style != "normal", font.weight != 400))
-    return max([default, *(font.fname for font in fonts if "Last Resort" not in font.name)], key=coverage)
+    whole = next((path for path in _system_fonts() if wanted <= _characters(path)), None)
+    if len(text) == 1 and not whole:
+        notice(f"No installed font can draw {excerpt(text)}. Install one for its script, such as Noto Sans.")
+    return whole or max([default, *_system_fonts()], key=lambda path: len(wanted & _characters(path)))
 
 
 @lru_cache(64)
-def _font(letters: str, height: int) -> Any:
+def _font(path: str, height: int) -> Any:
     from PIL import ImageFont
 
-    return ImageFont.truetype(font_file(letters), height) if letters else ImageFont.load_default(height)
+    return ImageFont.truetype(path, height) if path else ImageFont.load_default(height)
+
+
+def _runs(text: str) -> list[tuple[str, str]]:
+    """A caption in pieces that one font each can draw. A word stays in one font if it can, so its letters join."""
+    if text.isascii():
+        return [("", text)]
+    main = font_file("".join(character for character in text if not character.isascii()))
+
+    def font_of(character: str) -> str:
+        return main if not "!" <= character <= "~" and ord(character) in _characters(main) else font_file(character)
+
+    return [(path, "".join(characters)) for path, characters in groupby(text, font_of)]
 
 
 @lru_cache(1024)
 def _caption(text: str, colour: Colour, height: int) -> np.ndarray:
     from PIL import Image, ImageDraw
 
-    font, margin = _font("" if text.isascii() else text.rstrip("0123456789% "), height), max(height // 5, 2)
-    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, height + 2 * margin), colour)
-    dark = 0.11 * colour[0] + 0.59 * colour[1] + 0.3 * colour[2] < 130
-    ImageDraw.Draw(tag).text((margin, tag.height / 2), text, "white" if dark else "black", font, anchor="lm")
+    runs = [(_font(path, height), piece) for path, piece in _runs(" ".join(text.split()))]
+    margin = max(height // 5, 2)
+    starts = np.cumsum([margin, *(font.getlength(piece) for font, piece in runs)]).round().astype(int).tolist()
+    tag = Image.new("RGB", (starts[-1] + margin, height + 2 * margin), colour)
+    ink = "white" if 0.11 * colour[0] + 0.59 * colour[1] + 0.3 * colour[2] < 130 else "black"
+    for (font, piece), start in zip(runs, starts):
+        ImageDraw.Draw(tag).text((start, margin + round(0.85 * height)), piece, ink, font, anchor="ls")
     return np.asarray(tag)
 
 

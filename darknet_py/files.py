@@ -5,11 +5,13 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, Place
 
 PathLike = str | os.PathLike[str]
+PIECE = 1 << 16
 
 
 @contextmanager
@@ -22,12 +24,15 @@ def explained(path: PathLike, action: str) -> Iterator[None]:
 
 
 def read_bytes(path: PathLike, limit: int) -> bytes:
-    with explained(path, "read it"), Path(path).open("rb") as file:
+    with explained(path, "read it"), open(path, "rb") as file:  # noqa: PTH123 - a Path costs more than a label file
         size = os.fstat(file.fileno()).st_size
-        data = b"" if size > limit else file.read(size or limit + 1)  # pipes have no size
+        # A pipe has no size. Asking it for `limit` bytes at once would reserve them all, even for an empty file.
+        pieces = islice(iter(lambda: file.read(PIECE), b""), limit // PIECE + 1)
+        data = b"" if size > limit else file.read() if size else b"".join(pieces)
     if max(size, len(data)) > limit:
         raise DarknetError(
-            f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. Is it the right one?"
+            f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. "
+            "Check the file and the order of arguments."
         )
     return data
 
@@ -38,7 +43,8 @@ def read_text(path: PathLike, limit: int) -> str:
     text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:
         raise DarknetError(f"{path}: a text file belongs here, but this one is binary. Check the order of arguments.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    # Joined files hold a BOM at each seam, and `copy` on Windows ends them with Ctrl-Z.
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").removesuffix("\x1a")
 
 
 def legible(text: str, place: Place) -> str:
@@ -48,11 +54,12 @@ def legible(text: str, place: Place) -> str:
     return text
 
 
-def read_lines(path: PathLike, limit: int) -> Iterator[tuple[Place, str]]:
-    """The lines that are not blank, trimmed, each with its place."""
+def read_lines(path: PathLike, limit: int, comment: str = "") -> Iterator[tuple[Place, str]]:
+    """The lines that are not blank, trimmed, each with its place. What follows a `comment` mark is dropped."""
+    file = path if isinstance(path, Path) else Path(path)
     for number, line in enumerate(read_text(path, limit).split("\n"), 1):
-        if text := line.replace("\ufeff", "").strip():  # joined files hold a BOM at each seam
-            place = Place(Path(path), number)
+        if text := ("".join(line.partition(comment)[:2]) if comment else line).strip():
+            place = Place(file, number)
             yield place, legible(text, place)
 
 
@@ -68,7 +75,7 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
             yield Path(path)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.part{target.suffix}")
+        draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
         try:
             yield draft
             if durable:

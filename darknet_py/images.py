@@ -17,7 +17,7 @@ from darknet_py.files import PathLike, atomic, read_bytes
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm"}
 Size = tuple[int, int]  # width, height
-EXIF_ORIENTATION = 274
+TIFF_WIDTH, TIFF_HEIGHT, EXIF_ORIENTATION = 256, 257, 274
 
 
 class ImageInfo(NamedTuple):
@@ -35,9 +35,11 @@ def image_info(path: PathLike, data: bytes | None = None) -> ImageInfo:
             with Image.open(path if data is None else io.BytesIO(data)) as image:
                 # PNG's own getexif decodes the whole image to look behind it.
                 size, turn = image.size, Image.Image.getexif(image).get(EXIF_ORIENTATION, 1)
+                if tags := getattr(image, "tag_v2", None):  # some Pillows turn a TIFF's size already
+                    size = tags[TIFF_WIDTH], tags[TIFF_HEIGHT]
     except Image.DecompressionBombError:
         raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.") from None
-    except (OSError, ValueError, SyntaxError) as error:
+    except Exception as error:  # each of Pillow's formats fails in ways of its own
         raise _unreadable(path, getattr(error, "strerror", None)) from None
     if size[0] * size[1] > limits.PIXELS:
         raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.")
@@ -54,7 +56,10 @@ def read_image(path: PathLike) -> np.ndarray:
     """Upright 8-bit BGR, whatever the file's depth, channels or suffix."""
     data = read_bytes(path, limits.IMAGE_BYTES)
     image_info(path, data)
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+    except cv2.error:  # a side of over a million pixels, or too little memory
+        raise _unreadable(path, "OpenCV cannot decode an image of this size") from None
     if image is None:
         raise _unreadable(path)
     return image
@@ -65,8 +70,14 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
     suffix = Path(path).suffix.lower()
     if not cv2.haveImageWriter(f"image{suffix}"):
         raise DarknetError(f"{path}: end the name in .jpg, .png or another picture format.")
+    try:
+        encoded, data = cv2.imencode(suffix, image)
+    except cv2.error:
+        encoded = False
+    if not encoded:
+        raise DarknetError(f"{path}: that format cannot hold this picture. End the name in .png.")
     with atomic(path, durable=False) as draft:
-        draft.write_bytes(cv2.imencode(suffix, image)[1].tobytes())
+        draft.write_bytes(data.tobytes())
 
 
 def as_image(source: Any) -> np.ndarray:
@@ -74,12 +85,7 @@ def as_image(source: Any) -> np.ndarray:
     if isinstance(source, str | os.PathLike):
         return read_image(source)
     if hasattr(source, "getexif"):
-        from PIL import ImageOps
-
-        upright = ImageOps.exif_transpose(source)
-        source = (
-            np.asarray(upright) if upright.mode.startswith("I;16") else np.asarray(upright.convert("RGB"))[..., ::-1]
-        )
+        source = _pixels_of(source)
     if not isinstance(source, np.ndarray):
         raise DarknetError(f"An image is a path, an array or a PIL image, not {type(source).__name__}.")
     if source.dtype.kind != "u" or source.itemsize > 2:
@@ -88,6 +94,18 @@ def as_image(source: Any) -> np.ndarray:
         raise DarknetError(f"An image array has the shape (height, width, 3), not {source.shape}.")
     image = np.atleast_3d(source if source.itemsize == 1 else (source >> 8).astype(np.uint8))
     return np.ascontiguousarray(image[..., :3] if image.shape[2] > 1 else image.repeat(3, 2))
+
+
+def _pixels_of(picture: Any) -> np.ndarray:
+    from PIL import ImageOps
+
+    try:
+        upright = ImageOps.exif_transpose(picture)
+    except OSError:  # Pillow decodes only now
+        raise _unreadable(getattr(picture, "filename", "") or "The PIL image") from None
+    if upright.mode.startswith("I"):  # 16-bit grey, which converting would clip
+        return np.asarray(upright).clip(0, 65535).astype(np.uint16)
+    return np.asarray(upright.convert("RGB"))[..., ::-1]
 
 
 def in_channels(image: np.ndarray, channels: int) -> np.ndarray:

@@ -55,13 +55,14 @@ def load(layers: Sequence[Layer], file: WeightsFile, cfg: PathLike, whole: bool)
                 f"{file.path}: it holds NaN or infinite weights, so training had diverged or the file is damaged. "
                 "Use an earlier checkpoint."
             )
-    for layer in layers:
-        if layer.index in fresh or layer.options.dontloadscales:
-            layer.initialise()
+    for index in sorted({*fresh, *(layer.index for layer in layers if layer.options.dontloadscales)}):
+        layers[index].initialise()
     start = 0
     for array in (array for _, arrays, _ in loaded for array in arrays):
         array.copy_(torch.from_numpy(file.read(start, array.numel())).view(array.shape))
         start += array.numel()
+    if odd := next((layer for layer, _, _ in loaded if any((v < 0).any() for v in layer.statistics()[2:])), None):
+        notice(f"{file.path}: layer {odd.index} has a negative variance, so this is likely another network's file.")
     return fresh
 
 

@@ -127,11 +127,14 @@ def class_labels(data: Data) -> list[str]:
 
 
 def class_samples(data: Data, key: str, classes: int, report: Report = refuse) -> Samples:
-    """A classifier's samples. The nearest folder that is named as a label decides; failing that, a part of the path."""
+    """A classifier's samples. An image's folder decides, or else its file name, or else the folders above."""
     labels = class_labels(data)
     if len(labels) > classes:
         raise DarknetError(f"{data.path}: there are {len(labels)} labels, but the network has only {classes} outputs.")
     numbers = {label: number for number, label in enumerate(labels)}
+    if len(numbers) < len(labels):
+        twice = Counter(labels).most_common(1)[0][0]
+        raise DarknetError(f"{data.path}: two classes have the label '{twice}'. Give each its own in a labels file.")
     lengths = sorted({len(label) for label in labels})
 
     def mentioned(text: str) -> set[str]:

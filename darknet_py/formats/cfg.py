@@ -15,6 +15,7 @@ from darknet_py.files import PathLike, read_text
 from darknet_py.formats.paths import find
 
 Overrides = Mapping[str, object]  # {"net.max_batches": 500}; a layer's number may stand for a section's name
+MOST_REMARKS = 20  # that one section gives: more would bury the rest of the output
 ALIASES = {
     "network": "net",
     "conv": "convolutional",
@@ -46,8 +47,11 @@ class Section:
         return DarknetError(f"{self.entries[key].place if key in self.entries else self.place}: {message}")
 
     def tell(self) -> None:
-        while self.remarks:
-            notice(self.remarks.pop(0))
+        for remark in self.remarks[:MOST_REMARKS]:
+            notice(remark)
+        if len(self.remarks) > MOST_REMARKS:
+            notice(f"{self.place}: there are {len(self.remarks) - MOST_REMARKS:,} more notices like these.")
+        self.remarks.clear()
 
 
 @dataclass
@@ -75,6 +79,8 @@ class Config:
                 raise DarknetError(
                     f"{place}: name a section or layer number of {self.path} and a key, as in net.batch=64.{hint}"
                 )
+            if not text.strip() or len(text.splitlines()) > 1:
+                raise DarknetError(f"{place}: give one value after the =, as in net.batch=64.")
             for section in self.select(selector):
                 section.entries[key] = Entry(text, place)
 
@@ -140,16 +146,19 @@ def _place(path: Path | str, token: Token) -> Place:
 
 
 def _section(name: str, place: Place, lines: Iterable[Tree]) -> Section:
-    section = Section(name, place)
+    section, strays = Section(name, place), set()
     for line in lines:
         tokens = {token.type: token for token in _children(line)}
         key, here = "".join(tokens["KEY"].split()), _place(place.file, tokens["KEY"])
         if "VALUE" not in tokens:
+            strays.update([key] if line.data == "stray" else [])
             section.remarks.append(
                 f"{here}: {excerpt(tokens['KEY'].strip())} is not key=value. Ignored, as by Darknet."
             )
         elif key not in section.entries:
             section.entries[key] = Entry(str(tokens["VALUE"]), here, str(tokens.get("COMMENT", "")))
+            if key in strays:
+                section.remarks.append(f"{here}: {key} is applied here. In Darknet, the bare word above hides it.")
         else:
             first = section.entries[key]
             section.remarks.append(

@@ -1,6 +1,7 @@
 """.data files, and the names files and image lists that they point to."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from darknet_py import limits
 from darknet_py.errors import DarknetError, Place, notice
 from darknet_py.files import PathLike, read_lines, read_text
 from darknet_py.formats.cfg import Section, parse
-from darknet_py.formats.options import Factor, Positive, Unused, read_options
-from darknet_py.formats.paths import find, locate
+from darknet_py.formats.options import AlexeyAB, Factor, Ours, Pjreddie, Positive, Unused, read_options
+from darknet_py.formats.paths import find, locate, locate_in, plain, search_folders
 from darknet_py.images import SUFFIXES
 
 HOW_TO_GET = {
@@ -24,22 +25,22 @@ class DataOptions:
 
     classes: Positive | None = None
     train: str = ""  # one list or folder, or several with commas between
-    train_weights: tuple[Factor, ...] = ()  # how many times each list's images count when drawing
+    train_weights: Ours[tuple[Factor, ...]] = ()  # how many times each list's images count when drawing
     valid: str = ""
     names: str = ""
     labels: str = ""  # a classifier's: the part of a path that marks each class
-    difficult: str = ""
+    difficult: AlexeyAB[str] = ""
     map: str = ""
     leaves: str = ""
     backup: str = "backup"
     results: str = "results"
     eval: str = "voc"
     top: Positive = 1
-    saveweights: Positive | None = None
-    savelast: Positive = 100
+    saveweights: AlexeyAB[Positive | None] = None
+    savelast: AlexeyAB[Positive] = 100
     test: Unused[str] = ""
-    tree: Unused[str] = ""
-    tag: Unused[int] = 0
+    tree: Pjreddie[Unused[str]] = ""
+    tag: Pjreddie[Unused[int]] = 0
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,12 @@ class Data(DataOptions):
     def lists(self, key: str) -> list[Path]:
         """The lists or folders that a key such as `train` names."""
         value = getattr(self, key)
-        parts = [value] if value and locate(value, self.place(key)) else value.split(",")
+        parts = [value] if value and locate(value, self.place(key)) else value.removesuffix(",").split(",")
         return [self._find(key, part.strip()) for part in parts]
 
     def folder(self, key: str) -> Path:
         """Where output goes: like Darknet's, it is relative to the working directory."""
-        return Path(os.path.expanduser(getattr(self, key).strip("\"'").replace("\\", "/")))  # noqa: PTH111
+        return Path(plain(getattr(self, key)))
 
     def _find(self, key: str, name: str) -> Path:
         if not name:
@@ -98,6 +99,10 @@ def read_names(path: PathLike) -> list[str]:
     lines = list(read_lines(find(path), limits.LABEL_BYTES))
     if not lines:
         raise DarknetError(f"{path}: there are no names in it. Write one class a line.")
+    if lines[0][1].lower().startswith(("<!doctype", "<html")):
+        raise DarknetError(f"{lines[0][0]}: this is a web page. Download the raw file instead.")
+    if lines[0][1] == "[net]" or any(re.match(r"(classes|names|width)\s*=", name) for _, name in lines):
+        raise DarknetError(f"{path}: a file of one class a line belongs here, but this is a cfg or a .data file.")
     if gap := next((place for index, (place, _) in enumerate(lines, 1) if place.line != index), None):
         notice(
             f"{gap}: we skip the blank line before this name. Darknet counts it as a class, and so misnames the rest."
@@ -117,8 +122,13 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def read_list(path: PathLike) -> list[tuple[Place, Path]]:
-    """The images of a list file or a folder, each with the line that names it. Missing ones are kept as written."""
+    """The images of a list file or a folder, each with the line that names it. Missing ones are kept as written.
+
+    A line that starts with "#" and names no file is a comment.
+    """
     found = find(path)
     if found.is_dir():
         return [(Place(found), image) for image in images_in(found)]
-    return [(place, locate(line, place) or Path(line)) for place, line in read_lines(found, limits.LIST_BYTES)]
+    folders, lines = search_folders(Place(found, 1)), read_lines(found, limits.LIST_BYTES)
+    located = ((place, line, locate_in(folders, line)) for place, line in lines)
+    return [(place, image or Path(line)) for place, line, image in located if image or not line.startswith("#")]

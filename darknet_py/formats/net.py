@@ -119,9 +119,11 @@ def read_net(section: Section) -> NetOptions:
     if section.name != "net":
         raise section.error(f"a cfg starts with [net], not [{section.name}].")
     net = read_options(NetOptions, section)
-    for key in ("width", "height", "channels"):
+    for key, example in (("width", 416), ("height", 416), ("channels", 3)):
         if not getattr(net, key):
-            raise section.error(f"[net] has no {key}. Add a line such as {key}={3 if key == 'channels' else 416}.")
+            typed = next((name for name in section.entries if name.lower() == key), "")
+            remedy = f"Write {typed} in lower case" if typed else f"Add a line such as {key}={example}"
+            raise section.error(f"[net] has no {key}. {remedy}.", typed)
     if net.width * net.height * net.channels > limits.LAYER_OUTPUTS:
         raise section.error(f"the input is over the limit of {limits.LAYER_OUTPUTS:,} values.", "width")
     return net

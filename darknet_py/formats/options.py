@@ -1,4 +1,4 @@
-"""Typed options from a section's entries. A dataclass is the schema: its fields are the keys, with Darknet's defaults."""
+"""Typed options from a section's entries. The schema is a dataclass whose fields are the keys, with their defaults."""
 
 import math
 import re
@@ -7,11 +7,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from darknet_py.errors import DarknetError, did_you_mean, excerpt
 from darknet_py.files import legible
-from darknet_py.formats.cfg import Entry, Section
+from darknet_py.formats.cfg import MOST_REMARKS, Entry, Section
 from darknet_py.formats.paths import find
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ class OneOf:
 
 AlexeyAB = Annotated[T, "alexeyab"]  # only that fork reads the key, so a cfg that has it is in that dialect
 Pjreddie = Annotated[T, "pjreddie"]
+Ours = Annotated[T, "ours"]  # neither Darknet reads the key
 Unused = Annotated[T, "unused"]  # Darknet reads the key, and no result depends on it
 Refused = Annotated[T, "refused"]  # not implemented: any value but the default is an error
 Untrainable = Annotated[T, "untrainable"]  # refused likewise, but only in training, which is all that it changes
@@ -73,7 +74,8 @@ class Key:
 def keys(schema: type) -> dict[str, Key]:
     hints, found = get_type_hints(schema, include_extras=True), {}
     for item in fields(schema):
-        kind, many, marks = hints[item.name], False, []
+        kind, many = hints[item.name], False
+        marks: list[Any] = []
         while origin := get_origin(kind):
             inner = get_args(kind)
             if origin is Literal:
@@ -89,10 +91,10 @@ def keys(schema: type) -> dict[str, Key]:
 
 def read_options(schema: type[T], section: Section) -> T:
     """The section's options. Notices are left in its `remarks`."""
-    known, values = keys(schema), {}
+    known, values = keys(cast(type, schema)), {}
     for name, entry in section.entries.items():
         if name not in known:
-            hint = did_you_mean(name, known)
+            hint = did_you_mean(name, known) if len(section.remarks) < MOST_REMARKS else ""
             if not entry.place.line:
                 raise section.error(f"[{section.name}] has no key '{name}'.{hint}", name)
             section.remarks.append(f"{entry.place}: both Darknets ignore the key {excerpt(name)}, as do we.{hint}")
@@ -117,9 +119,13 @@ def keys_only_in(fork: str, schema: type, section: Section) -> list[str]:
     return [name for name, entry in section.entries.items() if name in known and only(known[name], entry)]
 
 
+def _uncommented(value: str) -> str:
+    return re.split("[#;]", value, maxsplit=1)[0]
+
+
 def _bare(value: str) -> str:
     """A value without its comment and, as Darknet reads it, without spaces."""
-    return "".join(re.split("[#;]", value)[0].split())
+    return "".join(_uncommented(value).split())
 
 
 def _value(name: str, key: Key, entry: Entry, remarks: list[str]) -> Any:
@@ -138,8 +144,12 @@ def _value(name: str, key: Key, entry: Entry, remarks: list[str]) -> Any:
                 f"{where} is read as '{text}'. Darknet takes the comment for part of it, and uses a fallback."
             )
         return text
+    if re.search(r"[\d.]\s+[\d.]", _uncommented(entry.value)):
+        remarks.append(f"{where} has a space between digits, so it is read as {excerpt(text)}, as in Darknet.")
     if not key.many:
         return _number(text, key, where, remarks)
+    if re.match(r"[^#;]*\d;\s*[-.\d]", entry.value):
+        raise DarknetError(f"{where} has semicolons, which start a comment. Put commas between its items.")
     if text.endswith(","):
         remarks.append(f"{where} ends in a comma, which we skip. Darknet reads one more item, 0.")
     elif (entry.value + entry.comment).count(",") > text.count(","):

@@ -39,7 +39,7 @@ class Header:
 
     def __bytes__(self) -> bytes:
         most = 2 ** (8 * (self.layout.size - 12)) - 1
-        return self.layout.pack(*self.version, min(self.seen, most))
+        return self.layout.pack(*self.version, min(max(self.seen, 0), most))
 
 
 @dataclass(frozen=True)
