@@ -227,12 +227,13 @@ def test_a_wrong_graph_is_refused_and_the_old_file_kept(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("factor", "precision", "message"), [(2e38, "fp32", "give NaN"), (1e7, "fp16", "Use --precision fp32")]
+    ("factors", "precision", "message"),
+    [((1e30, 1e30, 1), "fp32", "give NaN"), ((1, 1e7, 1e-7), "fp16", "Use --precision fp32")],
 )
-def test_weights_that_cannot_be_exported(factor, precision, message):
+def test_weights_that_cannot_be_exported(factors, precision, message):
     network = Network.from_cfg(*small())
-    network.layers[2].weight.data *= factor
-    network.layers[3].weight.data /= factor
+    for index, factor in zip((0, 2, 3), factors):
+        network.layers[index].weight.data *= factor
     network.save_weights("wild.weights")
     with pytest.raises(DarknetError, match=message):
         export("net.cfg", "wild.weights", "model.onnx", precision=precision)

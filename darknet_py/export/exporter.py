@@ -121,6 +121,8 @@ def _samples(images: PathLike | Iterable[Any] | None, precision: str) -> list[An
     if isinstance(images, str | os.PathLike):
         path = find(images)
         images = [path] if path.suffix.lower() in SUFFIXES else [image for _, image in read_list(path)]
+        if not images:
+            raise DarknetError(f"{path}: there are no images in it.")
     elif isinstance(images, np.ndarray) and images.ndim < 4:
         images = [images]
     samples = [] if images is None else list(images)

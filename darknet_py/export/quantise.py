@@ -73,8 +73,7 @@ def quantise(network: Network, images: Iterable[np.ndarray]) -> Network:
             levels[layer] = _even_out(source, layer, levels[layer])
         entries[layer] = entry
     for layer, entry in entries.items():
-        for reader in layers[entry.index : layer.index + 1]:
-            _round_input(reader, levels[layer])
+        _round_input(entry, levels[layer])
         _round_weights(layer, levels[layer].mean.mean(0))
     return network
 
