@@ -34,6 +34,7 @@ def test_the_printed_commands_train_score_and_export(shared):
         "new", shared / "data/yolo-mark", "--from", cfg, "--out", "it's mine", *small, "--set=region.random=0"
     ).out
     train, score, export = (shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  darknet-py"))
+    assert Network(read_cfg(train[3])).options.burn_in == 100
     assert "was trained for classes=20" in run(*train).err
     assert "mean average precision" in run(*score).out
     run(*export)
