@@ -226,6 +226,13 @@ def test_a_wrong_graph_is_refused_and_the_old_file_kept(monkeypatch):
     assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
 
 
+def test_a_graph_that_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setattr(exporter, "tidy", lambda model: setattr(model.graph.node[-1], "op_type", "Unheard"))
+    with pytest.raises(DarknetError, match="OpenVINO cannot run the graph"):
+        export(*small(), "model.onnx")
+    assert not Path("model.onnx").exists()
+
+
 @pytest.mark.parametrize(
     ("factors", "precision", "message"),
     [((1e30, 1e30, 1), "fp32", "give NaN"), ((1, 1e7, 1e-7), "fp16", "Use --precision fp32")],

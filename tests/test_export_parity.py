@@ -1,7 +1,6 @@
 """Exported files against Darknet's recordings and the PyTorch network, in each runtime."""
 
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import recordings
 import torch
 from helpers import model_files, write, write_cfg
 from onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of, random_weights
+from scripted import Script
 from test_detections import DETECTORS, assert_same_detections, recorded
 
 from darknet_py import Detector, Network, boxes
@@ -116,6 +116,7 @@ ANY_SIZE = {
     "tree classifier": conv(5) + "[avgpool] [softmax] tree=five.tree",
 }
 ONE_SIZE = {
+    "pool of one pixel": conv(4) + "[avgpool] [maxpool] size=2 stride=2",
     "yolov1": conv(4, "stride=4") + "[local] filters=3 size=3 pad=1 stride=2 activation=leaky [dropout] "
     "[connected] output=52 activation=linear batch_normalize=1 [detection] classes=3 coords=4 side=2 num=2 softmax=1",
 }
@@ -134,18 +135,23 @@ def test_each_kind_of_layer_agrees(name, dialect):
         assert_agrees(cfg, weights, random.random((2, 3, 44, 24), np.float32), dialect, dynamic=True)
 
 
+class FileEngine(Script):
+    def __init__(self, path):
+        self.runtime, self.batch = in_openvino(path), 1
+
+    def __call__(self, images):
+        found = self.runtime(images.transpose(0, 3, 1, 2) / 255)
+        return [found["boxes"], found["scores"], found["scores"].max(2)]
+
+    def streaming(self):
+        return self
+
+
 def mean_average_precision(shared, model, path=None):
     """Of the model's own weights, or with the exported file as the detector's engine."""
     detector = Detector(*model_files(shared, model), fit="stretch")
     if path:
-        runtime = in_openvino(path)
-
-        class Engine(SimpleNamespace):
-            def __call__(self, images):
-                found = runtime(images.transpose(0, 3, 1, 2) / 255)
-                return [found["boxes"], found["scores"], found["scores"].max(2)]
-
-        detector.engine = Engine(name=path, batch=1, lanes=1)
+        detector.engine = FileEngine(path)
     return 100 * evaluate(detector, write("voc.data", f"valid={shared}/data/voc-100/JPEGImages")).map
 
 

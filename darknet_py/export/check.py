@@ -56,10 +56,8 @@ def _other_size(form: Decoded) -> Size:
 
 def check(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial], precision: str) -> dict[str, float]:
     """The largest difference in each output. Raises a `DarknetError` if the precision cannot account for it."""
-    core, largest = openvino.Core(), dict.fromkeys(trials[0].expected, 0.0)
-    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", FLOAT32)
-    for feed, expected in trials:
-        found = dict(zip(form.outputs + form.witnesses, compiled(feed).to_tuple()))
+    largest = dict.fromkeys(trials[0].expected, 0.0)
+    for (feed, expected), found in zip(trials, _answers(model, form, trials)):
         wrong = [] if not isinstance(form, Pipeline) or _finishes_alike(form, feed, found) else ["detections"]
         if form.card.tree and "scores" in expected:
             found["scores"], expected = _best(found["scores"]), expected | {"scores": _best(expected["scores"])}
@@ -79,6 +77,18 @@ def check(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial], precis
                 f"{' and '.join(wrong)}, so nothing was written. {remedy}"
             )
     return largest
+
+
+def _answers(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial]) -> list[Arrays]:
+    core = openvino.Core()
+    try:
+        compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", FLOAT32)
+        return [dict(zip(form.outputs + form.witnesses, compiled(trial.feed).to_tuple())) for trial in trials]
+    except RuntimeError as error:
+        raise DarknetError(
+            f"{form.network.config.path}: OpenVINO cannot run the graph to check it, so nothing was written. "
+            f"Please report this:\n{error}"
+        ) from None
 
 
 def _tolerable(errors: np.ndarray, sizes: np.ndarray, precision: str) -> bool:

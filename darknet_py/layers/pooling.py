@@ -70,7 +70,8 @@ class MaxPool(Pool, section="maxpool"):
         if before <= self.size // 2:  # torch can pad by itself, without a copy
             if before == after:
                 return o.blur(F.max_pool2d(x, self.size, o.window_strides, before))
-            if o.window_strides == (2, 2):
+            # OpenVINO refuses a window that is larger than the map.
+            if o.window_strides == (2, 2) and min(self.input_shapes[0][1:]) + 2 * before >= self.size:
                 return F.max_pool2d(x, self.size, 2, before, ceil_mode=True)
         padded = F.pad(x, (before, after) * 2, mode="replicate")  # a repeated edge changes no maximum
         return o.blur(F.max_pool2d(padded, self.size, o.window_strides))
