@@ -30,11 +30,10 @@ def test_bccd_becomes_a_yolov2_tiny_project_with_no_download(shared):
 def test_the_printed_commands_train_score_and_export(shared):
     cfg, _ = model_files(shared, "yolo-lite-bn-voc")
     small = [f"--set=net.{key}" for key in ("max_batches=2", "batch=2", "width=64", "height=64")]
-    out = run(
-        "new", shared / "data/yolo-mark", "--from", cfg, "--out", "it's mine", *small, "--set=region.random=0"
-    ).out
+    out = run("new", shared / "data/yolo-mark", "--from", cfg, "--out", "it's mine", *small).out
     train, score, export = (shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  darknet-py"))
-    assert Network(read_cfg(train[3])).options.burn_in == 100
+    network = Network(read_cfg(train[3]))
+    assert (network.options.burn_in, network.box_heads[0].options.random) == (100, 0)
     assert "was trained for classes=20" in run(*train).err
     assert "mean average precision" in run(*score).out
     run(*export)
@@ -44,6 +43,7 @@ def test_the_printed_commands_train_score_and_export(shared):
 def test_weights_that_fit_whole_start_the_schedule_again(shared):
     project = new_project(shared / "data/coco-80", model_files(shared, "yolo-fastest-coco")[0])
     assert (project.cfg, project.classes) == (Path("coco-80-yolo-fastest-coco/obj.cfg"), 80)
+    assert Network(read_cfg(project.cfg)).options.learning_rate == 0.00025
     assert project.commands["train"].endswith("yolo-fastest-coco.weights -map -clear")
 
 

@@ -20,6 +20,7 @@ from darknet_py.formats.cfg import Overrides, parse, read_cfg
 from darknet_py.formats.data import read_data
 from darknet_py.formats.paths import base_name, locate
 from darknet_py.heads import Region
+from darknet_py.heads.yolo import Yolo
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.network import Network
 from darknet_py.transfer import class_overrides, classes_that_fit, load_for_training
@@ -97,6 +98,7 @@ def new_project(
         **class_overrides(network, classes),
         **_anchors(network, samples, classes, seed),
         **_schedule(network, len(samples) * (EPOCHS if start else SCRATCH_EPOCHS), len(samples), overrides),
+        **_scales(network),
         **overrides,
     }
     text = (
@@ -152,6 +154,18 @@ def _anchors(network: Network, samples: Samples, classes: int, seed: int) -> dic
     return changes
 
 
+def _scales(network: Network) -> dict[str, object]:
+    """pjreddie's random=1 trains at 320 to 608 pixels whatever the cfg says, which misleads a network of another size."""
+    sides = network.options.width, network.options.height
+    if not network.dialect.fixed_scales or all(320 <= side <= 608 for side in sides):
+        return {}
+    return {
+        f"{head.index}.random": 0
+        for head in network.box_heads
+        if head.options.random and head.section.name != "detection"
+    }
+
+
 def _schedule(network: Network, to_see: int, images: int, overrides: Overrides) -> dict[str, object]:
     """The batch, and a rate that warms up and then falls twice. They follow a batch or length that the user set."""
     net = network.options
@@ -159,11 +173,13 @@ def _schedule(network: Network, to_see: int, images: int, overrides: Overrides) 
     iterations = 100 * math.ceil(max(to_see, LEAST_IMAGES) / batch / 100)
     iterations = net.max_batches if "net.max_batches" in overrides else iterations
     most = min(max(MINI_BATCH_OUTPUTS // sum(layer.shape.size for layer in network.context.layers), 2), 16)
+    # [yolo] heads add up many matches for each box, and on crowded images a small batch diverges at the full rate.
+    fastest = 0.001 * min(batch / 64, 1) if any(isinstance(head, Yolo) for head in network.heads) else 0.001
     return {
         "net.batch": batch,
         "net.subdivisions": batch // max(size for size in range(1, most + 1) if batch % size == 0),
-        "net.learning_rate": np.format_float_positional(min(net.learning_rate, 0.001)),
-        "net.burn_in": min(max(iterations // 10, 100), 1000),  # a fresh head diverges if it is much shorter
+        "net.learning_rate": np.format_float_positional(min(net.learning_rate, fastest), precision=8),
+        "net.burn_in": min(max(iterations // 10, 100), 1000),
         "net.max_batches": iterations,
         "net.policy": "steps",
         "net.steps": [iterations * 8 // 10, iterations * 9 // 10],
