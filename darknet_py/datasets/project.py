@@ -20,8 +20,8 @@ from darknet_py.formats.cfg import Overrides, parse, read_cfg
 from darknet_py.formats.data import read_data
 from darknet_py.formats.paths import base_name, locate
 from darknet_py.heads import Region
-from darknet_py.heads.yolo import Yolo
 from darknet_py.heads.anchored import AnchoredHead
+from darknet_py.heads.yolo import Yolo
 from darknet_py.network import Network
 from darknet_py.transfer import class_overrides, classes_that_fit, load_for_training
 
@@ -155,7 +155,7 @@ def _anchors(network: Network, samples: Samples, classes: int, seed: int) -> dic
 
 
 def _scales(network: Network) -> dict[str, object]:
-    """pjreddie's random=1 trains at 320 to 608 pixels whatever the cfg says, which misleads a network of another size."""
+    """pjreddie's random=1 trains at 320 to 608 pixels whatever the cfg says, which spoils other sizes."""
     sides = network.options.width, network.options.height
     if not network.dialect.fixed_scales or all(320 <= side <= 608 for side in sides):
         return {}
