@@ -3,6 +3,8 @@
 import ctypes
 import platform
 
+import numpy as np
+
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -15,3 +17,8 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def keep_freed_images() -> None:
+    """The gentle form, for inference: glibc reuses blocks up to the largest that it has seen freed, or 32 MiB."""
+    np.empty(31 << 20, np.uint8)

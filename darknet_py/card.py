@@ -1,10 +1,15 @@
 """What running a network takes besides its layers. It is plain data, so that a cached engine needs no torch."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, notice
+from darknet_py.files import PathLike
+from darknet_py.formats.data import read_names
 from darknet_py.formats.trees import Tree
 
 if TYPE_CHECKING:
@@ -48,3 +53,16 @@ def describe(network: "Network", weights_size: int) -> Card:
         nms_beta=heads[-1].nms_beta if heads else None,
         tree=tree.tree if tree else None,
     )
+
+
+def reported_names(names: PathLike | Sequence[str] | None, card: Card, cfg: Path) -> list[str]:
+    """The classes that have both an output and a name."""
+    if names is None:
+        return list(card.tree.names) if card.tree else [str(number) for number in range(card.classes)]
+    given = read_names(names) if isinstance(names, str | os.PathLike) else list(names)
+    if len(given) != card.classes:
+        notice(
+            f"{cfg} has {card.classes} classes, and there are {len(given)} names. "
+            f"Only the first {min(len(given), card.classes)} are reported."
+        )
+    return given[: card.classes]

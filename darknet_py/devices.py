@@ -59,4 +59,6 @@ def sharing_cores(processes: int) -> Iterator[None]:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    return torch.autocast(device.type, DTYPES[precision] if precision != "fp32" else None, enabled=precision != "fp32")
+    return torch.autocast(
+        device.type, DTYPES[precision] if precision != "fp32" else None, precision != "fp32", cache_enabled=False
+    )

@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,14 @@ log = logging.getLogger("darknet_py")
 
 class DarknetError(Exception):
     """A problem that the user can fix. The message names the file, the line and the remedy."""
+
+
+Report = Callable[[DarknetError], None]  # takes each error of a reader that can go on after one
+
+
+def refuse(error: DarknetError) -> None:
+    """The usual `Report`: the first error ends the work."""
+    raise error
 
 
 class Place(NamedTuple):
@@ -26,6 +35,22 @@ class Place(NamedTuple):
 def notice(message: str) -> None:
     """Tell the user something that does not stop the work."""
     log.warning(message)
+
+
+class Remarks:
+    """What was mended or left out, told once for each kind."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, object] = {}
+        self.counts: Counter[str] = Counter()
+
+    def add(self, remark: str, place: object) -> None:
+        self.first.setdefault(remark, place)
+        self.counts[remark] += 1
+
+    def tell(self) -> None:
+        for remark, place in self.first.items():
+            notice(f"{place}: {remark} ({self.counts[remark]:,} in all).")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

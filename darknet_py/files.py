@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,3 +90,9 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path, durable=False) as draft:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def file_name(text: str) -> str:
+    """A user's text as one harmless part of a path."""
+    harmless = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$', "_", text)
+    return harmless.encode(errors="replace")[:150].decode(errors="ignore") or "_"

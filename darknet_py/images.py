@@ -129,12 +129,23 @@ def _blend_rows(pixels: np.ndarray, neighbours: np.ndarray, share: np.ndarray) -
     return first
 
 
+def _warp(pixels: np.ndarray, size: Size) -> np.ndarray:
+    across, down = ((old - 1) / max(new - 1, 1) for old, new in zip(pixels.shape[1::-1], size))
+    matrix, flags = np.array([[across, 0, 0], [0, down, 0]]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(pixels, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+WARPS_EXACTLY = abs(_warp(np.eye(2, dtype=np.float32), (101, 2))[0, 1] - 0.99) < 1e-4
+
+
 def resize(image: np.ndarray, size: Size, channels: int = 3) -> np.ndarray:
     """BGR bytes as (H, W, channels) floats from 0 to 255, by Darknet's resize.
 
     It is bilinear with the corner pixels aligned, and has no antialiasing. OpenCV's resize aligns otherwise, and the
     warps of OpenCV 4 round positions to 1/32 pixel, which is enough to move scores.
     """
+    if WARPS_EXACTLY and image.size <= 24 * size[0] * size[1]:  # quicker, until converting every pixel costs more
+        return np.atleast_3d(_warp(in_channels(image, channels).astype(np.float32), size))
     rows, down = _taps(image.shape[0], size[1])
     if len(image) > rows.size:  # most rows of a large photo are never read
         image, rows = image[rows.ravel()], np.arange(rows.size).reshape(rows.shape)

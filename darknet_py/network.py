@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from darknet_py import graph, storage
+from darknet_py import flow, graph, storage
 from darknet_py.dialect import Dialect, Fit, choose_dialect, dialect_named
 from darknet_py.errors import DarknetError
 from darknet_py.files import PathLike
@@ -27,7 +27,7 @@ class Network(nn.Module):
         """Build the layers, but leave their parameters unfilled. `from_cfg` is the usual way in."""
         super().__init__()
         graph.check_sections(config)
-        alexeyab, self._dialect_given = graph.uses_alexeyab_keys(config), dialect is not None
+        alexeyab, self.dialect_given = graph.uses_alexeyab_keys(config), dialect is not None
         self.config = config
         self.context = graph.build(config, dialect_named(dialect) if dialect else choose_dialect(alexeyab, None))
         self.layers = nn.ModuleList(self.context.layers)
@@ -38,7 +38,6 @@ class Network(nn.Module):
         self.trained_fit: Fit | None = None  # set by training, and recorded in the header of a saved file
         self.figures: list[tuple[Head, dict[str, Tensor]]] = []  # what each head made of the last loss
         self._valid_sizes = {(self.options.channels, self.options.height, self.options.width)}
-        self._last_use = {source: layer.index for layer in self.context.layers for source in layer.sources}
         self._folded = False
 
     @classmethod
@@ -98,7 +97,7 @@ class Network(nn.Module):
         """Load a file that ends on a layer boundary. Returns the numbers of the later layers, which start fresh."""
         self._require_unfolded()
         file, before = open_weights(path), self.dialect
-        if not self._dialect_given:
+        if not self.dialect_given:
             self.context.dialect = choose_dialect(self.fit_rule.uses_alexeyab_keys, file.header.version)
         try:
             fresh = storage.load(self.context.layers, file, self.config.path, whole)
@@ -189,7 +188,7 @@ class Network(nn.Module):
             outputs = self.run(images, [head.index - 1 for head in heads])
         finally:
             self.context.unit = None
-        blocked = self.blocked_layers()
+        blocked = flow.blocked(self.context)
         inputs = [outputs[head.index - 1].float() for head in heads]
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
             lessons = [head.lesson(x, targets) for head, x in zip(heads, inputs)]
@@ -197,7 +196,8 @@ class Network(nn.Module):
         self.figures = [(head, lesson.figures) for head, lesson in zip(heads, lessons)]
         if torch.is_grad_enabled():
             self.trained_fit = self.trained_fit or self.training_fit
-        inputs = [x.detach() if head.index in blocked else x for head, x in zip(heads, inputs)]
+        # A loss behind stopbackward still has a backward, which changes nothing.
+        inputs = [x.detach().requires_grad_() if head.index in blocked else x for head, x in zip(heads, inputs)]
         return as_loss(value, unit, [lesson.delta for lesson in lessons], inputs)
 
     def check_size(self, width: int, height: int) -> None:
@@ -209,26 +209,9 @@ class Network(nn.Module):
             self._valid_sizes.add(shapes[-1])
 
     def run(self, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
-        """The outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
+        """The outputs of the wanted layers, by number."""
         self._check_images(images)
-        needed = self._ancestors(wanted)
-        outputs, learning, blocked = {-1: images}, torch.is_grad_enabled(), self.blocked_layers()
-        for layer in (layer for layer in self.context.layers if layer.index in needed):
-            with torch.set_grad_enabled(learning and layer.index not in blocked):
-                y = layer(*(outputs[source] for source in layer.sources))
-            outputs[layer.index] = y.detach() if layer.index in blocked else y
-            if layer.in_place and layer.training:
-                outputs[layer.index - 1] = outputs[layer.index]
-            for source in {source for source in layer.sources if self._last_use[source] == layer.index}:
-                if source not in wanted:
-                    del outputs[source]
-        return outputs
-
-    def _ancestors(self, layers: Collection[int]) -> set[int]:
-        found = set(layers)
-        for layer in reversed(self.context.layers):
-            found.update(layer.sources if layer.index in found else ())
-        return found
+        return flow.run(self.context, images, wanted)
 
     def _check_images(self, images: Tensor) -> None:
         if torch.jit.is_tracing():
@@ -238,36 +221,11 @@ class Network(nn.Module):
             raise DarknetError(f"{self.config.path} takes images of shape {shape}, not {tuple(images.shape)}.")
         self.check_size(images.shape[3], images.shape[2])
 
-    # Freezing
-
-    def blocked_layers(self) -> set[int]:
-        """The layers that pass no gradient on, and get none, at this iteration."""
-        dialect = self.dialect
-        blocked: set[int] = set()
-        for layer in self.context.layers:
-            stop = layer.options.stopbackward
-            if stop and (stop == 1 or stop > self.context.iteration or not dialect.timed_freezing):
-                blocked.update(range(layer.index + 1))
-            if layer.options.onlyforward and dialect.onlyforward_anywhere:
-                blocked.add(layer.index)
-        return blocked
-
-    @property
-    def frozen_layers(self) -> int:
-        """How many layers at the start never change: not even their weights decay, or their statistics move."""
-        stops = (layer.index for layer in self.context.layers if layer.options.stopbackward == 1)
-        return max(stops, default=0) if self.dialect.timed_freezing else 0
-
-    def has_idle_layers(self) -> bool:
-        """Whether some weights may get no gradient."""
-        used = self._ancestors([head.index for head in self.heads if head.teaches])
-        return bool(self.blocked_layers()) or any(
-            layer.stored() for layer in self.context.layers if layer.index not in used
-        )
+    # Training
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
-        self.layers[: self.frozen_layers].eval()
+        self.layers[: flow.frozen(self.context)].eval()
         return self
 
     def require_trainable(self) -> None:

@@ -99,8 +99,7 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
             layers[index].initialise()
     notice(
         f"{file.path} was trained for classes={classes}, and {network.config.path} has classes={network.classes}. "
-        f"What feeds the heads starts fresh (layer {', '.join(map(str, fresh))}), the rest is loaded, and the "
-        "iteration count restarts at 0."
+        "What feeds the heads starts fresh, the rest is loaded, and the iteration count restarts at 0."
     )
     return fresh
 
@@ -119,7 +118,7 @@ class _InMemory(WeightsFile):
 def _dialect_of(file: WeightsFile, network: Network) -> Iterator[Dialect]:
     """Try the dialect that loading the file would settle on, since it decides what [batchnorm] stores."""
     before = network.dialect
-    if not network._dialect_given:
+    if not network.dialect_given:
         network.context.dialect = choose_dialect(network.fit_rule.uses_alexeyab_keys, file.header.version)
     try:
         yield network.dialect

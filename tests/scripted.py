@@ -13,7 +13,7 @@ from darknet_py.images import write_image
 class Script:
     """An engine that takes all images at once, and answers with the arrays that it was given."""
 
-    name, batch, lanes = "script", 10_000, 1
+    name, batch, lanes, keeps_images = "script", 10_000, 1, False
 
     def __init__(self, *arrays):
         self.arrays = [np.asarray(array, np.float32) for array in arrays]

@@ -27,12 +27,17 @@ def assert_same_detections(class_id, confidence, xyxy, rows):
 DETECTORS = [name for name in recordings.names("detections/*.json") if "darknet" not in name]
 
 
+@pytest.mark.parametrize("way", ["default", "torch", "as on a GPU"])
 @pytest.mark.parametrize("name", DETECTORS)
-def test_detector_gives_recorded_detections(shared, name):
+def test_detector_gives_recorded_detections(shared, name, way):
     model, fit = name.split(".")
-    detector = Detector(*model_files(shared, model), fit=fit)
-    for image, rows in recorded(shared, name).items():
-        found = detector(shared / image, thresh=0.25, nms=0.45)
+    detector = Detector(*model_files(shared, model), fit=fit, engine=None if way == "default" else "torch")
+    if way == "as on a GPU":
+        detector.engine.keeps_images, detector.engine.batch = True, 4
+    expected = recorded(shared, name)
+    for found, rows in zip(
+        detector.stream([shared / image for image in expected], 0.25, 0.45), expected.values(), strict=True
+    ):
         assert_same_detections(found.class_id, found.confidence, found.xyxy, rows)
 
 

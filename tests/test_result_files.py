@@ -68,7 +68,7 @@ def test_voc_files(monkeypatch):
 def test_awkward_names_get_files_and_ids_of_their_own():
     detector = scripted.detector([[(2, 0.5, *INSIDE)], []], 3, ["../up", "Crane", "crane"])
     files = write_results(detector, scripted.dataset({"a.1.png": None, "a.2.png": None}), "x")
-    assert files == [Path("results", name) for name in ("x.._up.txt", "xCrane.txt", "xcrane_2.txt")]
+    assert files == [Path("results", name) for name in ("x_._up.txt", "xCrane.txt", "xcrane_2.txt")]
     assert files[2].read_text().startswith("a.1 ")
     with pytest.raises(DarknetError, match="Rename or remove one"):
         write_results(detector, scripted.dataset({"one/a.png": None, "two/a.png": None}))

@@ -102,7 +102,7 @@ def test_a_classifier_pretrains_a_detectors_backbone(notices):
 
     backbone = Network.from_cfg(cfg, "backup/kinds.weights").layers[0].weight
     trained = train(toy_data(), toy_cfg(net="learning_rate=0.00001"), "kinds.conv.7").network
-    assert "Layers 7 start fresh" in notices() and trained.seen == 24
+    assert "layers start fresh: 7." in notices() and trained.seen == 24
     assert 0 < (trained.layers[0].weight - backbone).abs().max() < 0.05
 
 

@@ -1,5 +1,6 @@
 """The command line: arguments in, text out. Commands import what they need when they run, so --help is quick."""
 
+import io
 import logging
 import sys
 
@@ -16,6 +17,8 @@ class _Notices(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     from darknet_py.cli.root import root
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every class name
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = _Notices()
     log.addHandler(handler)
     try:

@@ -2,13 +2,12 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, notice
+from darknet_py.errors import DarknetError, Remarks
 from darknet_py.formats.labels import format_labels
 from darknet_py.images import EXIF_ORIENTATION, image_info
 
@@ -35,22 +34,6 @@ class Annotated:
     image: Path
     origin: Path  # the file that describes it
     boxes: list[Box]
-
-
-class Remarks:
-    """What was mended or left out, told once for each kind."""
-
-    def __init__(self) -> None:
-        self.first: dict[str, object] = {}
-        self.counts: Counter[str] = Counter()
-
-    def add(self, remark: str, place: object) -> None:
-        self.first.setdefault(remark, place)
-        self.counts[remark] += 1
-
-    def tell(self) -> None:
-        for remark, place in self.first.items():
-            notice(f"{place}: {remark} ({self.counts[remark]:,} in all).")
 
 
 def one_line(text: str) -> str:

@@ -2,20 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
-from darknet_py import limits
 from darknet_py.datasets import anchors
 from darknet_py.datasets.check_findings import Findings, notices_to
 from darknet_py.datasets.check_images import Picture
-from darknet_py.datasets.samples import Samples, _check_classes, box_samples
-from darknet_py.errors import DarknetError
-from darknet_py.files import read_lines
+from darknet_py.datasets.samples import Samples, box_samples, check_classes
 from darknet_py.formats.data import Data
-from darknet_py.formats.labels import Labels, _numbers, _row, find_labels, label_candidates, read_labels
+from darknet_py.formats.labels import find_labels, label_candidates, read_labels
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.images import letterboxed_size
 from darknet_py.network import Network
@@ -38,31 +33,18 @@ def check_labels(data: Data, key: str, classes: int, whole_classes: int, named: 
             )
         for file in files[:1]:
             with findings.collecting():
-                rows, places, remarks = _lenient_labels(file, findings)
+                rows, places, remarks = read_labels(file, findings.error)
                 for remark, place in remarks:
                     findings.notice(f"{place}: {remark}.")
                 for index in np.flatnonzero((rows[:, 0] >= min(classes, named or classes)) | (rows[:, 3] == 0)):
                     with findings.collecting():
-                        _check_classes(rows[index, None], [places[index]], classes, whole_classes)
+                        check_classes(rows[index, None], [places[index]], classes, whole_classes)
                         if 0 < named <= rows[index, 0]:
                             findings.notice(
                                 f"{places[index]}: class {rows[index, 0]:g} has no name, so it is never reported or "
                                 f"scored. Add it to {data.names}."
                             )
     return samples
-
-
-def _lenient_labels(file: Path, findings: Findings) -> Labels:
-    """A label file's good lines, with an error for each of the others."""
-    with suppress(DarknetError):
-        return read_labels(file)
-    rows, places = [], []
-    for place, line in read_lines(file, limits.LABEL_BYTES, comment="#"):
-        with findings.collecting():
-            if (numbers := _numbers(line, place, [])) and (row := _row(numbers, place, [])):
-                rows.append(row)
-                places.append(place)
-    return Labels(np.array(rows, np.float32).reshape(-1, 5), places, [])
 
 
 def check_sizes(network: Network, samples: Samples, pictures: Mapping[str, Picture], findings: Findings) -> None:

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from darknet_py.datasets.annotations import VOC_SPELLING, Remarks, label_texts, one_line
+from darknet_py.datasets.annotations import VOC_SPELLING, label_texts, one_line
 from darknet_py.datasets.folder import IMPORTED, Folder
 from darknet_py.datasets.readers import Reading, read_dataset
 from darknet_py.datasets.splits import Splits, drawn_splits, given_splits
 from darknet_py.datasets.writing import as_lines, write_new
-from darknet_py.errors import DarknetError, notice
+from darknet_py.errors import DarknetError, Remarks, notice
 from darknet_py.evaluation.coco_ids import COCO_CATEGORIES
 from darknet_py.files import PathLike
 from darknet_py.formats.data import read_names

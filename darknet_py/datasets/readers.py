@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_py.datasets.annotations import Annotated, Box, Remarks, placed
+from darknet_py.datasets.annotations import Annotated, Box, placed
 from darknet_py.datasets.coco_json import read_coco
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.voc_xml import read_voc
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, Remarks
 from darknet_py.formats.labels import find_labels, read_labels
 
 

@@ -3,18 +3,18 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, Place, notice
+from darknet_py.errors import DarknetError, Place, Remarks, Report, notice, refuse
 from darknet_py.formats.data import Data, read_list, read_names
 from darknet_py.formats.labels import find_labels, label_candidates, read_labels
 
 NO_ROWS = np.zeros((0, 5), np.float32)
-Report = Callable[[DarknetError], None]
+MISSING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,6 @@ class Samples:
         return self.rows[self.starts[index] : self.starts[index + 1]]
 
 
-def refuse(error: DarknetError) -> None:
-    raise error
-
-
 def listed_images(data: Data, key: str, report: Report = refuse) -> tuple[list[Path], list[float]]:
     """The images that exist among those listed under `key`, and the sampling weight of each."""
     lists = data.lists(key)
@@ -53,14 +49,19 @@ def listed_images(data: Data, key: str, report: Report = refuse) -> tuple[list[P
         entries = read_list(path)
         if not entries:
             report(DarknetError(f"{path}: there are no images in it. List one a line."))
+        missing = []
         for place, image in entries:
             if os.path.isfile(image):  # noqa: PTH113 - Path.is_file raises for a name that is too long
                 images.append(image)
                 image_weights.append(weight)
             else:
-                report(
-                    DarknetError(f"{place}: there is no image {image}, from the working directory or near the list.")
-                )
+                missing.append(f"{place}: there is no image {image}, from the working directory or near the list.")
+        # Labelling tools keep deleted images in their lists. Many missing ones are a wrong path or a bad copy.
+        if report is refuse and 0 < len(missing) <= MISSING_SHARE * len(entries):
+            notice(f"{missing[0]} {len(missing):,} of the {len(entries):,} are missing, and are left out.")
+            continue
+        for message in missing:
+            report(DarknetError(message))
     return images, image_weights
 
 
@@ -71,25 +72,22 @@ def box_samples(data: Data, key: str, classes: int, whole_image_classes: int = 0
     """
     images, weights = listed_images(data, key, report)
     labels, missing = [], []
-    remarks: dict[str, Place] = {}
-    counts: Counter[str] = Counter()
+    remarks = Remarks()
     for image in images:
         rows = NO_ROWS
         try:
             if file := find_labels(image):
                 rows, places, mended = read_labels(file)
                 for remark, place in mended:
-                    remarks.setdefault(remark, place)
-                    counts[remark] += 1
-                _check_classes(rows, places, classes, whole_image_classes)
+                    remarks.add(remark, place)
+                check_classes(rows, places, classes, whole_image_classes)
             else:
                 missing.append(image)
         except DarknetError as error:
             report(error)
         labels.append(rows)
 
-    for remark, place in remarks.items():
-        notice(f"{place}: {remark} ({counts[remark]:,} in all).")
+    remarks.tell()
     if missing:
         looked = " or ".join(map(str, label_candidates(missing[0])))
         if len(missing) == len(images):
@@ -104,7 +102,7 @@ def box_samples(data: Data, key: str, classes: int, whole_image_classes: int = 0
     return Samples.of(images, labels, weights)
 
 
-def _check_classes(rows: np.ndarray, places: list[Place], classes: int, whole_image_classes: int) -> None:
+def check_classes(rows: np.ndarray, places: list[Place], classes: int, whole_image_classes: int) -> None:
     for (label, _, _, width, _), place in zip(rows.tolist(), places):
         count = classes if width else whole_image_classes
         if not count:

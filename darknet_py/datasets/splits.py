@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from darknet_py import limits
-from darknet_py.datasets.annotations import Annotated, Remarks
+from darknet_py.datasets.annotations import Annotated
 from darknet_py.datasets.folder import Folder
+from darknet_py.errors import Remarks
 from darknet_py.files import read_lines
 
 Splits = dict[str, list[Annotated]]  # train, valid and test

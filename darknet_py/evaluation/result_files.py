@@ -1,7 +1,6 @@
 """`detector valid`: detections in the formats of the VOC, COCO and ImageNet evaluation servers."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,7 +12,7 @@ import numpy as np
 from darknet_py.errors import DarknetError, excerpt, notice
 from darknet_py.evaluation.coco_ids import Id, Ids, coco_ids, read_annotations, stems
 from darknet_py.evaluation.inputs import Scored, as_data, valid_images
-from darknet_py.files import PathLike, atomic, explained
+from darknet_py.files import PathLike, atomic, explained, file_name
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
 from darknet_py.inference.detector import Detector
@@ -70,7 +69,7 @@ def _file_names(names: Sequence[str]) -> list[str]:
     """Class names as parts of file names: with no folder in them, and distinct even where case is ignored."""
     taken: dict[str, str] = {}
     for number, name in enumerate(names):
-        name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name).encode()[:150].decode(errors="ignore")
+        name = file_name(name)
         while name.casefold() in taken:
             name += f"_{number}"
         taken[name.casefold()] = name

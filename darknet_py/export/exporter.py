@@ -11,12 +11,12 @@ import onnx
 import torch
 
 from darknet_py import official
-from darknet_py.card import describe
+from darknet_py.card import describe, reported_names
 from darknet_py.errors import DarknetError
 from darknet_py.export.check import check, trials
 from darknet_py.export.forms import Decoded, Pipeline, Raw
 from darknet_py.export.graph import Traced, to_onnx
-from darknet_py.export.metadata import declare, metadata, reported_names
+from darknet_py.export.metadata import declare, metadata
 from darknet_py.export.quantise import quantise
 from darknet_py.export.rewrite import tidy, to_float16
 from darknet_py.files import PathLike, atomic

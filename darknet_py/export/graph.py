@@ -43,18 +43,25 @@ def to_onnx(
     input_names: Sequence[str],
     output_names: Sequence[str],
     dynamic_axes: Axes | None = None,
+    weights: bool = True,
 ) -> onnx.ModelProto:
-    """Trace a module, or a method of one such as `network.predict`, silently. It is left in eval mode."""
-    traced, file = Traced(module, getattr(module, "__self__", None)).eval(), io.BytesIO()
+    """Trace a module, or a method of one such as `network.predict`, silently. It is left in eval mode.
+
+    Without `weights`, the graph takes them as further inputs, named as in the state dict of a `Traced`.
+    """
+    traced = module if isinstance(module, Traced) else Traced(module, getattr(module, "__self__", None))
+    file = io.BytesIO()
     with _exporting, silence(), torch.no_grad():
         # The TorchScript exporter: the newer one takes many times longer, and needs another package.
         torch.onnx.export(
-            traced,
+            traced.eval(),
             tuple(example_inputs),
             file,  # type: ignore[arg-type]
             input_names=list(input_names),
             output_names=list(output_names),
             dynamic_axes={name: dict(axes) for name, axes in (dynamic_axes or {}).items()},
+            export_params=weights,
+            do_constant_folding=weights,
             opset_version=OPSET,
             dynamo=False,
         )

@@ -1,19 +1,13 @@
 """What a file must say about itself, so that its user needs neither the cfg nor the names."""
 
 import json
-import os
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import onnx
 
-from darknet_py.card import Card
-from darknet_py.errors import notice
 from darknet_py.export.forms import Axis, Decoded, Pipeline, Raw
-from darknet_py.files import PathLike
-from darknet_py.formats.data import read_names
 from darknet_py.heads import BoxHead
 
 DECODING_KEYS = (
@@ -28,19 +22,6 @@ DECODING_KEYS = (
     "side",
     "sqrt",
 )
-
-
-def reported_names(names: PathLike | Sequence[str] | None, card: Card, cfg: Path) -> list[str]:
-    """The classes that have both an output and a name."""
-    if names is None:
-        return list(card.tree.names) if card.tree else [str(number) for number in range(card.classes)]
-    given = read_names(names) if isinstance(names, str | os.PathLike) else list(names)
-    if len(given) != card.classes:
-        notice(
-            f"{cfg} has {card.classes} classes, and there are {len(given)} names. "
-            f"Only the first {min(len(given), card.classes)} are reported."
-        )
-    return given[: card.classes]
 
 
 def declare(model: onnx.ModelProto, shapes: dict[str, list[Axis]], facts: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py import limits
-from darknet_py.errors import DarknetError, Place, excerpt
+from darknet_py.errors import DarknetError, Place, Report, excerpt, refuse
 from darknet_py.files import PathLike, read_lines
 
 IMAGE_FOLDERS = {"images", "jpegimages", "raw"}
@@ -50,13 +50,17 @@ def find_labels(image: PathLike) -> Path | None:
     return found[0] if found else None
 
 
-def read_labels(path: PathLike) -> Labels:
+def read_labels(path: PathLike, report: Report = refuse) -> Labels:
     rows: dict[tuple[float, ...], Place] = {}
     remarks: list[tuple[str, Place]] = []
     for place, line in read_lines(path, limits.LABEL_BYTES, comment="#"):
         mended: list[str] = []
-        numbers = _numbers(line, place, mended)
-        row = _row(numbers, place, mended) if numbers else ()
+        try:
+            numbers = _numbers(line, place, mended)
+            row = _row(numbers, place, mended) if numbers else ()
+        except DarknetError as error:
+            report(error)
+            continue
         if row in rows:
             mended.append("repeated boxes are counted once")
         elif row:

@@ -1,6 +1,6 @@
 """From images to boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from darknet_py import boxes
 from darknet_py.errors import DarknetError
 from darknet_py.images import unfit_terms
-from darknet_py.inference.model import Model, OnError, Output
+from darknet_py.inference.model import Forward, Model, OnError, Output
 from darknet_py.inference.results import Detections
 
 
@@ -43,7 +43,8 @@ class Detector(Model):
         walk down a WordTree. With `class_map`, class k is the network's class `class_map[k]`. `by_objectness` lets a
         box suppress those of any class, as Darknet's demo and Python wrapper do.
         """
-        return self.select(self._output(image), self._selection(thresh, nms, hier, class_map, by_objectness))
+        finish, forward = self._steps(self._selection(thresh, nms, hier, class_map, by_objectness))
+        return finish(self._output(image, forward))
 
     def stream(
         self,
@@ -64,7 +65,8 @@ class Detector(Model):
         """
         selection = self._selection(thresh, nms, hier, class_map, by_objectness)
         if average <= 1:
-            return self._stream(source, lambda output: self.select(output, selection), on_error)
+            finish, forward = self._steps(selection)
+            return self._stream(source, finish, on_error, forward)
         outputs = _averaged(self._stream(source, lambda output: output, on_error), average)
         return (self.select(output, selection) for output in outputs)
 
@@ -78,6 +80,17 @@ class Detector(Model):
         if class_map is not None and not all(0 <= node < len(self.names) for node in class_map):
             raise DarknetError(f"class_map must hold named classes, from 0 to {len(self.names) - 1}.")
         return Selection(thresh, nms, hier, class_map, by_objectness)
+
+    def _steps(self, selection: Selection) -> tuple[Callable[[Output], Detections], Forward | None]:
+        """How an output becomes detections, and what makes the output. A GPU does all the work in the second."""
+        special = self.card.tree or selection.class_map is not None or selection.by_objectness
+        if special or not self.engine.keeps_images:
+            return lambda output: self.select(output, selection), None
+
+        def forward(engine: Any, images: list[np.ndarray]) -> list[list[np.ndarray]]:
+            return engine.detect(images, self.card, self.fit, len(self.names), selection.thresh, selection.nms)
+
+        return lambda output: self._detections(output, output.arrays), forward
 
     def select(self, output: Output, selection: Selection) -> Detections:
         """Threshold and suppress one image's predictions."""
@@ -100,27 +113,36 @@ class Detector(Model):
         if not selection.nms:
             keep = np.ones(len(order), bool)
         elif selection.by_objectness:
-            keep = _nms_by_objectness(xyxy, rows[order], objectness, selection.nms)
+            keep = _nms_by_objectness(boxes.to_xyxy(centres), objectness, selection)[rows[order]]
         else:
             keep = boxes.nms(xyxy, classes[order], selection.nms, card.nms_beta)
-        mapped = selection.class_map
+        return self._detections(
+            output, [xyxy[keep], confidence[order[keep]], classes[order[keep]]], selection.class_map
+        )
+
+    def _detections(
+        self, output: Output, found: list[np.ndarray], class_map: Sequence[int] | None = None
+    ) -> Detections:
         return Detections(
-            xyxy=xyxy[keep],
-            confidence=confidence[order[keep]],
-            class_id=classes[order[keep]],
-            class_names=self.names if mapped is None else [self.names[node] for node in mapped],
-            image=image,
+            xyxy=found[0],
+            confidence=found[1],
+            class_id=found[2],
+            class_names=self.names if class_map is None else [self.names[node] for node in class_map],
+            image=output.image,
             source=output.item.source,
             frame=output.item.frame,
             fps=output.item.fps,
-            tree=card.tree if mapped is None else None,
+            tree=self.card.tree if class_map is None else None,
         )
 
 
-def _nms_by_objectness(xyxy: np.ndarray, rows: np.ndarray, objectness: np.ndarray, thresh: float) -> np.ndarray:
-    predictors, first = np.unique(rows, return_index=True)
-    order = np.argsort(-objectness[predictors], kind="stable")
-    return np.isin(rows, predictors[order][boxes.nms(xyxy[first[order]], np.zeros(len(order)), thresh)])
+def _nms_by_objectness(xyxy: np.ndarray, objectness: np.ndarray, selection: Selection) -> np.ndarray:
+    """A mask of all predictors. Any box whose objectness passes can suppress, whether or not a class of it does."""
+    order = np.argsort(-objectness, kind="stable")
+    order = order[(objectness[order] > selection.thresh) & np.isfinite(xyxy[order]).all(1)]
+    keep = objectness <= selection.thresh
+    keep[order] = boxes.nms(xyxy[order], np.zeros(len(order)), selection.nms)
+    return keep
 
 
 def _averaged(outputs: Iterator[Output], frames: int) -> Iterator[Output]:

@@ -1,36 +1,83 @@
 """What runs a network, and which one to take."""
 
-from dataclasses import dataclass, field
+import ctypes
+import platform
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from darknet_py.card import Card, describe
+from darknet_py.dialect import Fit
+from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides
+
+if TYPE_CHECKING:
+    from darknet_py.network import Network
+
+PRECISIONS = ("fp32", "bf16", "fp16", "int8")
 
 
 class Engine(Protocol):
     name: str
     batch: int  # images that it likes to get at once
+    lanes: int  # batches that may be under way at once
+    keeps_images: bool  # it has `TorchEngine.detect`, and that is the quicker way
 
     def __call__(self, images: np.ndarray) -> list[np.ndarray]:
-        """`Network.predict` of (N, H, W, C) floats from 0 to 255."""
+        """`Network.predict` of (N, H, W, C) floats from 0 to 255. Any thread may call it."""
+
+    def streaming(self) -> "Engine":
+        """The engine for many images, where throughput counts and latency does not."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """Everything that shapes an engine."""
+
     cfg: Path
     weights: Path
-    dialect: str | None = None
-    overrides: Overrides = field(default_factory=dict)
-    device: str | None = None
-    precision: str = "fp32"
+    dialect: str | None
+    overrides: Overrides
+    precision: str
+    fit: Fit | None  # of the calibration images
+    calibration: Any
+
+    def load(self) -> tuple["Network", Card]:
+        from darknet_py.network import Network
+
+        network = Network.from_cfg(self.cfg, self.weights, self.dialect, self.overrides, whole=True)
+        return network, describe(network, self.weights.stat().st_size)
 
 
-def load_engine(request: Request) -> tuple[Card, Engine]:
+def load_engine(request: Request, device: str | None, engine: str | None) -> tuple[Card, Engine]:
+    """OpenVINO on the CPU and PyTorch on anything else, unless `engine` names one."""
+    if request.precision not in PRECISIONS:
+        raise DarknetError(f"The precision is one of {', '.join(PRECISIONS)}, not '{request.precision}'.")
+    if engine not in (None, "openvino", "torch"):
+        raise DarknetError(f"The engine is openvino or torch, not '{engine}'.")
+    if engine == "openvino" and str(device or "cpu") != "cpu":
+        raise DarknetError(f"OpenVINO runs on the CPU here, not on {device}.")
+    on_cpu = str(device) == "cpu" or (device is None and (request.precision == "int8" or not _finds_gpu()))
+    if engine == "openvino" or (engine is None and on_cpu):
+        from darknet_py.inference.openvino_engine import load
+
+        if loaded := load(request):
+            return loaded
     from darknet_py.inference.torch_engine import TorchEngine
-    from darknet_py.network import Network
 
-    network = Network.from_cfg(request.cfg, request.weights, request.dialect, request.overrides, whole=True)
-    return describe(network, request.weights.stat().st_size), TorchEngine(network, request.device, request.precision)
+    network, card = request.load()
+    return card, TorchEngine(network, device, request.precision)
+
+
+def _finds_gpu() -> bool:
+    """Ask torch, which takes a second to import, only on a machine that has a GPU's driver."""
+    if platform.system() != "Darwin" and not Path("/dev/kfd").exists():  # Apple's, and AMD's
+        try:
+            ctypes.CDLL("nvcuda.dll" if platform.system() == "Windows" else "libcuda.so.1")
+        except OSError:
+            return False
+    from darknet_py.devices import choose_device
+
+    return choose_device(None).type != "cpu"

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from darknet_py import official
-from darknet_py.card import Card, describe
+from darknet_py.allocator import keep_freed_images
+from darknet_py.card import Card, describe, reported_names
 from darknet_py.dialect import DIALECTS, Fit
 from darknet_py.errors import DarknetError, notice
 from darknet_py.files import PathLike
@@ -26,9 +27,11 @@ from darknet_py.inference.sources import Item, items
 if TYPE_CHECKING:
     from darknet_py.network import Network
 
+FEW = 4  # batches, for which it is not worth setting up the streaming engine
 M = TypeVar("M", bound="Model")
 R = TypeVar("R")
 Names = PathLike | Sequence[str] | None
+Forward = Callable[[Engine, list[np.ndarray]], Iterable[Sequence[np.ndarray]]]  # BGR images to arrays for each
 OnError = Callable[[DarknetError], None] | None
 
 
@@ -53,6 +56,8 @@ class Model:
         *,
         device: str | None = None,
         precision: str = "fp32",
+        calibration: Any = None,
+        engine: str | None = None,
         fit: str | None = None,
         dialect: str | None = None,
         overrides: Overrides | None = None,
@@ -61,12 +66,15 @@ class Model:
         files = official.resolve(cfg, weights)
         names = files.names() if names is None else names
         names = read_names(names) if isinstance(names, str | os.PathLike) else names
-        card, engine = load_engine(Request(files.cfg, files.weights, dialect, overrides or {}, device, precision))
+        request = Request(
+            files.cfg, files.weights, dialect, overrides or {}, precision, chosen or files.fit, calibration
+        )
+        card, runner = load_engine(request, device, engine)
         if chosen:
             card = replace(card, fit=chosen, fit_reason="as asked")
         elif files.fit:
             card = replace(card, fit=files.fit, fit_reason="as Darknet runs this official model")
-        self._start(files.cfg, card, engine, names)
+        self._start(files.cfg, card, runner, names)
         notice(f"{self}")
 
     @classmethod
@@ -92,18 +100,8 @@ class Model:
             raise DarknetError(f"{cfg}: this network is {kind}. Use {use}.")
         self.cfg, self.card, self.engine, self.dialect = cfg, card, engine, DIALECTS[card.dialect]
         self.fit: Fit = card.fit
-        self.names = self._named(names)
-
-    def _named(self, names: Sequence[str] | None) -> list[str]:
-        """The classes that are reported: those that have both an output and a name."""
-        if names is None:
-            return list(self.card.tree.names) if self.card.tree else [str(n) for n in range(self.card.classes)]
-        if len(names) != self.card.classes:
-            notice(
-                f"{self.cfg} has {self.card.classes} classes, and there are {len(names)} names. "
-                f"Only the first {min(len(names), self.card.classes)} are reported."
-            )
-        return list(names[: self.card.classes])
+        self.names = reported_names(names, card, cfg)
+        keep_freed_images()
 
     def __repr__(self) -> str:
         card = self.card
@@ -113,35 +111,43 @@ class Model:
             f"{card.dialect} dialect, {self.engine.name}, fit {self.fit}{reason}"
         )
 
-    def _outputs(self, batch: Sequence[Item]) -> list[Output | DarknetError]:
+    def _forward(self, engine: Engine, images: list[np.ndarray]) -> Iterable[Sequence[np.ndarray]]:
+        card = self.card
+        fitted = [fit_image(image, self.fit, (card.width, card.height), card.channels) for image in images]
+        return zip(*engine(np.stack(fitted) if len(fitted) > 1 else fitted[0][None]))
+
+    def _outputs(self, batch: Sequence[Item], engine: Engine, forward: Forward | None) -> list[Output | DarknetError]:
         read: list[np.ndarray | DarknetError] = []
         for item in batch:
             try:
                 read.append(item.content if isinstance(item.content, DarknetError) else as_image(item.content))
             except DarknetError as error:
                 read.append(error)
-        card, images = self.card, [image for image in read if isinstance(image, np.ndarray)]
-        fitted = [fit_image(image, self.fit, (card.width, card.height), card.channels) for image in images]
-        rows = zip(*self.engine(np.stack(fitted) if len(fitted) > 1 else fitted[0][None])) if fitted else iter(())
+        images = [image for image in read if isinstance(image, np.ndarray)]
+        rows = iter((forward or self._forward)(engine, images) if images else ())
         return [
             image if isinstance(image, DarknetError) else Output(item, image, list(next(rows)))
             for item, image in zip(batch, read)
         ]
 
-    def _output(self, image: Any) -> Output:
-        (output,) = self._outputs([Item(image, os.fspath(image) if isinstance(image, str | os.PathLike) else None)])
+    def _output(self, image: Any, forward: Forward | None = None) -> Output:
+        item = Item(image, os.fspath(image) if isinstance(image, str | os.PathLike) else None)
+        (output,) = self._outputs([item], self.engine, forward)
         if isinstance(output, DarknetError):
             raise output
         return output
 
-    def _stream(self, source: Any, finish: Callable[[Output], R], on_error: OnError) -> Iterator[R]:
+    def _stream(
+        self, source: Any, finish: Callable[[Output], R], on_error: OnError, forward: Forward | None = None
+    ) -> Iterator[R]:
         """Results in order. A few batches are under way at once, so reading, the engine and the caller overlap."""
 
-        def work(batch: list[Item]) -> list[R | DarknetError]:
-            return [output if isinstance(output, DarknetError) else finish(output) for output in self._outputs(batch)]
+        def work(batch: list[Item], engine: Engine) -> list[R | DarknetError]:
+            outputs = self._outputs(batch, engine, forward)
+            return [output if isinstance(output, DarknetError) else finish(output) for output in outputs]
 
-        def delivered(future: Future[list[R | DarknetError]]) -> Iterator[R]:
-            for result in future.result():
+        def delivered(results: list[R | DarknetError]) -> Iterator[R]:
+            for result in results:
                 if not isinstance(result, DarknetError):
                     yield result
                 elif on_error:
@@ -150,13 +156,16 @@ class Model:
                     raise result
 
         pending: deque[Future[list[R | DarknetError]]] = deque()
-        with ThreadPoolExecutor(2) as pool:
-            for batch in _batches(items(source), self.engine.batch):
-                pending.append(pool.submit(work, batch))
-                while len(pending) > (0 if batch[-1].live else 2):
-                    yield from delivered(pending.popleft())
+        with ThreadPoolExecutor(self.engine.lanes) as pool:
+            for number, batch in enumerate(_batches(items(source), self.engine.batch)):
+                alone = batch[-1].live or number == 0  # nothing may follow soon, so latency is what counts
+                pending.append(
+                    pool.submit(work, batch, self.engine if alone or number < FEW else self.engine.streaming())
+                )
+                while len(pending) > (0 if alone else 2 * self.engine.lanes):
+                    yield from delivered(pending.popleft().result())
             while pending:
-                yield from delivered(pending.popleft())
+                yield from delivered(pending.popleft().result())
 
 
 def _batches(source: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -54,7 +54,7 @@ def items(source: Any) -> Iterator[Item]:
             for part in source:
                 yield from items(part)
         else:
-            yield Item(source)
+            yield Item(source.copy() if isinstance(source, np.ndarray) else source)  # its owner may reuse it
     except DarknetError as error:
         yield Item(error)
 

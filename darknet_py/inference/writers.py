@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from darknet_py.errors import DarknetError, notice
-from darknet_py.files import PathLike, atomic, write_text
+from darknet_py.files import PathLike, atomic, file_name, write_text
 from darknet_py.formats.labels import format_labels, label_candidates
 from darknet_py.images import write_image
 from darknet_py.inference.results import Detections
@@ -115,7 +115,7 @@ def to_crops(folder: PathLike) -> Iterator[Feed]:
         def feed(found: Detections) -> None:
             stem = name_of(found, "" if found.frame is None else f"-{found.frame}").name
             for number, (name, crop) in enumerate(zip(found.names, found.crop()), 1):
-                later(write_image, Path(folder, _file_name(name), f"{stem}_{number}.jpg"), crop)
+                later(write_image, Path(folder, file_name(name), f"{stem}_{number}.jpg"), crop)
 
         yield feed
 
@@ -140,14 +140,6 @@ def to_video(path: PathLike) -> Iterator[Feed]:
         yield feed
 
 
-def _file_name(text: str) -> str:
-    """A user's text as one harmless part of a path."""
-    return (
-        re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$', "_", text).encode(errors="replace")[:150].decode(errors="ignore")
-        or "_"
-    )
-
-
 def _spare_source(found: Detections, target: Path) -> None:
     if found.source and target.resolve() in (source := Path(found.source).resolve(), source.parent):
         raise DarknetError(f"{target}: writing there would replace the input {found.source}. Name another output.")
@@ -159,7 +151,7 @@ def _namer(folder: Path) -> Callable[..., Path]:
 
     def name_of(found: Detections, ending: str = "") -> Path:
         _spare_source(found, folder)
-        name = stem = _file_name(Path(found.source or "image").stem) + ending
+        name = stem = file_name(Path(found.source or "image").stem) + ending
         while name.lower() in taken:
             taken[stem.lower()] += 1
             name = f"{stem}-{taken[stem.lower()]}"

@@ -153,7 +153,10 @@ class Layer(nn.Module):
         self.context.floats += math.prod(shape)
         if self.context.floats > limits.PARAMETERS:
             raise self.error(f"the network passes the limit of {limits.PARAMETERS:,} parameters here.")
-        return torch.empty(shape)
+        try:
+            return torch.empty(shape)
+        except RuntimeError:
+            raise self.error(f"there is no memory for its {math.prod(shape):,} parameters.") from None
 
     def activate(self, name: str, x: Tensor) -> Tensor:
         function, rule = ACTIVATIONS[name]

@@ -56,4 +56,4 @@ class BatchNorm(Normalised, section="batchnorm"):
         return [self.bias] * self.context.dialect.batchnorm_has_shift + self.statistics()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.normalise(x, self.bias * self.context.dialect.batchnorm_has_shift)
+        return self.normalise(x, self.bias * int(self.context.dialect.batchnorm_has_shift))

@@ -109,8 +109,10 @@ class Convolutional(Normalised, section="convolutional"):
     def fold(self) -> None:
         self.weight = self.folded(self.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.options.blur(self.activate(self.options.activation, self.linear(x)))
+    def forward(self, x: Tensor, pool: nn.Module | None = None) -> Tensor:
+        """`pool` is the next layer, where it may go before the activation."""
+        y = self.linear(x)
+        return self.options.blur(self.activate(self.options.activation, y if pool is None else pool(y)))
 
     def linear(self, x: Tensor) -> Tensor:
         """Everything before the activation."""

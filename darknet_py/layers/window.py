@@ -38,7 +38,7 @@ class WindowOptions(Layer.Options):
         if self.antialiasing == 2:
             return F.avg_pool2d(x, 2, self.strides)
         if self.antialiasing == 1:
-            taps = torch.tensor([0.25, 0.5, 0.25], dtype=x.dtype, device=x.device)
+            taps = (2 - torch.arange(-1.0, 2, device=x.device).abs()) / 4  # made on the device, as a CUDA graph needs
             channels = int(x.shape[1])
             return F.conv2d(x, torch.outer(taps, taps).repeat(channels, 1, 1, 1), None, self.strides, 1, 1, channels)
         return x

@@ -87,7 +87,7 @@ class Job:
             network.initialise()
             return
         if fresh := load_for_training(network, self.weights):
-            notice(f"{self.weights} is loaded. Layers {', '.join(map(str, fresh))} start fresh.")
+            notice(f"{self.weights} is loaded. These layers start fresh: {', '.join(map(str, fresh))}.")
         if self.settings.clear:
             network.seen = 0
         if 0 < net.max_batches <= network.context.iteration:
@@ -106,6 +106,12 @@ class Job:
             )
         elif net.images_per_iteration != net.batch:
             advice.append(f"subdivisions does not divide the batch, so as in Darknet it is {net.images_per_iteration}.")
+        pjreddies_scales = network.box_heads and network.dialect.fixed_scales and schedule.multi_scale(network)
+        if pjreddies_scales and not 320 <= max(net.width, net.height) <= 608:
+            advice.append(
+                f"random=1 trains at 320 to 608 pixels, as in Darknet, so the model may do badly at its own "
+                f"{net.width} x {net.height}. To train at that size, add --set {network.box_heads[-1].index}.random=0."
+            )
         fit, floats = network.trained_fit, count_floats(network.context.layers)
         if network.box_heads and fit and not network.fit_rule.version_for(fit, network.dialect, floats):
             raise DarknetError(

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from darknet_py import devices
+from darknet_py import devices, flow
 from darknet_py.errors import DarknetError, notice
 from darknet_py.layers.batchnorm import MOMENTUM, Normalised
 from darknet_py.network import Network
@@ -76,7 +76,7 @@ class Learner:
         self.module: nn.Module = _Loss(network)
         if team.size > 1:
             self.module = DistributedDataParallel(
-                self.module, broadcast_buffers=False, find_unused_parameters=network.has_idle_layers()
+                self.module, broadcast_buffers=False, find_unused_parameters=flow.has_idle_weights(network.context)
             )
 
     @property

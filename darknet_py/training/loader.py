@@ -101,7 +101,7 @@ class MiniBatches(Dataset):
 
 def default_workers(device: torch.device, processes: int) -> int:
     """A GPU leaves the cores to the loader. On a CPU each worker takes time from the network, so few are best."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = cv2.getNumberOfCPUs()  # unlike os.cpu_count, it honours a container's limit
     return cores // processes // 8 if device.type == "cpu" else min(max(cores // processes - 1, 1), 16)
 
 

@@ -1,0 +1,40 @@
+"""Times darknet-py beside its peers in one run, and prints Markdown tables. docs/speed.md explains them.
+
+python tools/benchmark.py --opencv4 FOLDER --darknet PATH inference training
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import click
+from benchmarks import inference, training
+from benchmarks.inputs import Setup
+
+from darknet_py.errors import log
+
+PARTS = {"inference": inference.report, "commands": inference.report_commands, "training": training.report}
+EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
+@click.option("--opencv4", type=EXISTING, help="A folder that holds OpenCV 4's cv2 package.")
+@click.option("--darknet", type=EXISTING, multiple=True, help="A Darknet binary, in its own checkout. May be repeated.")
+@click.option("--cfg", "cfgs", multiple=True, help="A network to time, with its .weights beside it or else made up.")
+@click.option("--train-cfg", "train_cfgs", multiple=True, help="A network to train.")
+@click.option("--photos", type=EXISTING, help="A folder of JPEG photos [default: drawn shapes].")
+@click.option("--seconds", default=1.0, show_default=True, help="For each measurement, in each round.")
+@click.option("--rounds", default=3, show_default=True, help="Contenders take turns, so that drift hits all alike.")
+def main(parts: tuple[str, ...], cfgs: tuple[str, ...], train_cfgs: tuple[str, ...], **options: object) -> None:
+    log.disabled = True
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {"DARKNET_PY_CACHE": f"{folder}/cache", "DARKNET_PY_CACHE_MB": "20000"}
+        cfgs = cfgs or ("cfg/yolov2-voc.cfg", "cfg/yolov2-tiny-voc.cfg")
+        setup = Setup(Path(folder), cfgs, train_cfgs or ("cfg/yolov2-tiny-voc.cfg",), **options)  # type: ignore[arg-type]
+        for part in parts or PARTS:
+            PARTS[part](setup)
+
+
+if __name__ == "__main__":
+    main()

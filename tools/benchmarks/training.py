@@ -1,0 +1,156 @@
+"""Training, its loss and its loader."""
+
+import re
+import statistics
+import subprocess
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from benchmarks.contender import milliseconds
+from benchmarks.inputs import Setup, table
+from darknet_py import Network, devices
+from darknet_py.datasets.samples import box_samples
+from darknet_py.errors import log
+from darknet_py.files import write_text
+from darknet_py.formats.cfg import read_cfg
+from darknet_py.formats.data import read_data
+from darknet_py.formats.labels import format_labels
+from darknet_py.formats.net import read_net
+from darknet_py.heads.truths import split
+from darknet_py.training import image_cache, loader, train
+
+WARM_UP = 3  # iterations
+
+
+def _truths(images: int, boxes: int) -> torch.Tensor:
+    rows = np.random.default_rng(0).uniform([0, 0.2, 0.2, 0.05, 0.05], [2, 0.8, 0.8, 0.3, 0.3], (images * boxes, 5))
+    return torch.tensor(np.c_[np.arange(images).repeat(boxes), rows[:, 0].astype(int), rows[:, 1:]]).float()
+
+
+def _dataset(setup: Setup) -> Path:
+    """VOC-sized photos with ten made-up boxes each."""
+    photos = sorted(setup.pictures((500, 375), 200).glob("*.jpg"))
+    for photo, rows in zip(photos, _truths(len(photos), 10).split(10)):
+        write_text(photo.with_suffix(".txt"), format_labels(rows[:, 1:].tolist()))
+    write_text(listed := setup.folder / "train.txt", "".join(f"{photo}\n" for photo in photos))
+    (setup.folder / "backup").mkdir(exist_ok=True)
+    write_text(data := setup.folder / "train.data", f"train={listed}\nvalid={listed}\nbackup={setup.folder}/backup\n")
+    return data
+
+
+def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float:
+    """Seconds an iteration, loading included."""
+    times: list[float] = []
+
+    def note(step: Any) -> bool:
+        times.extend([step.seconds] * (step.iteration > WARM_UP))
+        return sum(times) > seconds
+
+    train(data, cfg, precision=precision, callback=note, verbose=False, seed=0)
+    return statistics.mean(times)
+
+
+def _plain(cfg: Path, seconds: float) -> float:
+    """The same layers and loss in float32 with torch's defaults, and without loading."""
+    device = devices.choose_device(None)
+    network = Network.from_cfg(cfg).to(device)
+    net, optimiser = network.options, torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
+    images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, 10)
+    head = network.box_heads[-1]
+
+    def step() -> None:
+        x = network.layer_outputs(images)[head.index - 1]  # layer by layer, with nothing fused
+        lesson = head.lesson(x.detach(), split(truths, images, head.classes, head.classes))
+        optimiser.zero_grad()
+        x.backward(-lesson.delta)
+        optimiser.step()
+        lesson.cost.item()
+
+    return milliseconds(step, seconds) / 1000
+
+
+def _darknet(binary: Path, data: Path, cfg: Path, seconds: float) -> float:
+    command = ["stdbuf", "-oL", str(binary), "detector", "train", str(data), str(cfg)]
+    times: list[float] = []
+    with subprocess.Popen(
+        command, cwd=data.parent, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as run:
+        for line in run.stdout or ():
+            times += map(float, re.findall(r"rate, ([\d.]+) seconds", line))
+            if sum(times[1:]) > seconds:
+                run.kill()
+    return statistics.mean(times[1:])
+
+
+def _loss(cfg: Path, boxes: int) -> float:
+    """Seconds for the delta rules of one batch."""
+    network = Network.from_cfg(cfg)
+    net = network.options
+    images, truths = torch.rand(net.batch, 3, net.height, net.width), _truths(net.batch, boxes)
+    with torch.no_grad():
+        inputs = [x.contiguous(memory_format=torch.channels_last) for x in network.head_inputs(images)]
+
+    def lessons() -> None:
+        targets = split(truths, images, network.classes, network.classes)
+        for head, x in zip(network.box_heads, inputs):
+            head.lesson(x, targets)
+
+    return milliseconds(lessons, 0.5) / 1000
+
+
+def _loader(data: Path, keys: dict[str, int], cached: bool) -> float:
+    """Images a second on one core, at 416."""
+    cv2.setNumThreads(0)
+    torch.set_num_threads(1)
+    image_cache.SHARE *= cached
+    network = Network(read_cfg("cfg/yolov2-tiny-voc.cfg", keys))
+    augmenter = loader.augmenter_for(network, network.training_fit)
+    batches = loader.MiniBatches(box_samples(read_data(data), "train", 2), augmenter, seed=0)
+    for _ in range(2):  # the first pass fills the cache
+        start = time.perf_counter()
+        for iteration in range(100):
+            batches[loader.Order(iteration, 0, 8, (416, 416))]
+    return 800 / (time.perf_counter() - start)
+
+
+def _quietly(function: Any, *arguments: Any) -> float:
+    log.disabled = True
+    return float(function(*arguments))
+
+
+def _apart(function: Any, *arguments: Any) -> float:
+    """In a new process, since training tunes the allocator for good."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_quietly, function, *arguments).result()
+
+
+def report(setup: Setup) -> None:
+    data, seconds = _dataset(setup), 5 * setup.seconds
+    for source in setup.train_cfgs:
+        config = read_cfg(source)
+        batch = read_net(config.sections[0]).mini_batch
+        keys = {"net.batch": batch, "net.subdivisions": 1, "-1.random": 0, "net.burn_in": 1000}
+        write_text(cfg := setup.folder / f"train-{config.path.name}", config.edited(keys))
+        contenders: dict[str, tuple] = {f"Darknet in {b.parent.name}": (_darknet, b, data, cfg) for b in setup.darknet}
+        contenders |= {"plain PyTorch, no loading": (_plain, cfg), "darknet-py, fp32": (_ours, data, cfg, "fp32")}
+        contenders["**darknet-py**"] = (_ours, data, cfg, None)
+        rounds = [[_apart(*call, seconds) for call in contenders.values()] for _ in range(setup.rounds)]
+        times = dict(zip(contenders, map(statistics.median, zip(*rounds))))
+        ours = times["**darknet-py**"]
+        rows = [[name, f"{batch / spent:.1f}", f"{spent / ours:.1f}×"] for name, spent in times.items()]
+        table(f"Training {config.path.stem}, batch {batch}", ["", "images a second", "darknet-py is"], rows)
+        shares = [f"{_apart(_loss, cfg, boxes) / ours:.1%} with {boxes} boxes an image" for boxes in (10, 100)]
+        print(f"\nThe loss takes {' and '.join(shares)}.")
+    kinds = {"pjreddie's": {}, "AlexeyAB's": {"net.flip": 1}, "with mosaic": {"net.mosaic": 1}}
+    rows = [
+        [kind, *(f"{_apart(_loader, data, keys, cached):.0f}" for cached in (False, True))]
+        for kind, keys in kinds.items()
+    ]
+    table("Loader: images a second on one core", ["augmentation", "from JPEG", "cached"], rows)
