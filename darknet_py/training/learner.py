@@ -76,7 +76,7 @@ class Learner:
         self.module: nn.Module = _Loss(network)
         if team.size > 1:
             self.module = DistributedDataParallel(
-                self.module, broadcast_buffers=False, find_unused_parameters=flow.has_idle_weights(network.context)
+                self.module, find_unused_parameters=flow.has_idle_weights(network.context)
             )
 
     @property
