@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from darknet_py import Network
-from darknet_py.export.runtimes import FLOAT32, openvino
+from darknet_py.export.runtimes import FLOAT32, core
 
 HAS_OPENCV_5 = int(cv2.__version__.split(".")[0]) >= 5
 
@@ -22,7 +22,7 @@ def in_onnxruntime(path):
 
 
 def in_openvino(path):
-    model = openvino.Core().compile_model(path, "CPU", FLOAT32)
+    model = core.compile_model(path, "CPU", FLOAT32)
     # An output also answers to the names of the tensors merged into it, which start with a slash.
     return lambda x: {max(out.names): values for out, values in model.create_infer_request().infer(x).items()}
 

@@ -76,11 +76,15 @@ def test_training():
 def test_the_added_layer_loads_saves_and_runs_in_the_engine():
     follow("docs/architecture.md")
     try:
-        cfg = write_cfg("[gain] start=2 [convolutional] filters=6 stride=8 activation=linear [region] classes=1 softmax=1")
+        cfg = write_cfg(
+            "[gain] start=2 [convolutional] filters=6 stride=8 activation=linear [region] classes=1 softmax=1"
+        )
         Network.from_cfg(cfg).save_weights("gain.weights")
         assert torch.equal(Network.from_cfg(cfg, "gain.weights").layers[0].factor, torch.full((3,), 2.0))
         image = np.full((8, 8, 3), 100, np.uint8)
-        fast, reference = (Detector(cfg, "gain.weights", engine=e)(image, 0.001).confidence for e in ("openvino", "torch"))
+        fast, reference = (
+            Detector(cfg, "gain.weights", engine=e)(image, 0.001).confidence for e in ("openvino", "torch")
+        )
         assert len(fast) and np.allclose(fast, reference, atol=1e-6)
     finally:
         del KINDS["gain"]
@@ -105,4 +109,4 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("darknet_py"):
                 for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert level[name] <= level[own], f"{path} imports {name}"
+                    assert level.get(name, len(LEVELS) - 1) <= level[own], f"{path} imports {name}"

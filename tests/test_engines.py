@@ -205,3 +205,18 @@ def test_lower_precisions_keep_their_map(shared, name):
 def test_int8_needs_images():
     with pytest.raises(DarknetError, match="--calibration"):
         Detector(*model(), precision="int8")
+
+
+def test_a_signal_is_safe_after_detectors_have_gone():
+    script = """
+import gc, signal
+from darknet_py import Detector
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+detectors = [Detector("net.cfg", "net.weights", device="cpu") for _ in range(3)]
+while detectors:
+    del detectors[0]
+    gc.collect()
+signal.raise_signal(signal.SIGUSR1)
+"""
+    scores(*model())
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "handled\n"

@@ -10,7 +10,7 @@ import torch
 
 from darknet_py.errors import DarknetError
 from darknet_py.export.forms import Arrays, Decoded, Pipeline
-from darknet_py.export.runtimes import FLOAT32, openvino
+from darknet_py.export.runtimes import FLOAT32, core
 from darknet_py.images import Size, resize
 
 EXACT = 1e-3  # in float32: what any one value may be off by, as a share of itself plus its output's RMS
@@ -80,7 +80,6 @@ def check(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial], precis
 
 
 def _answers(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial]) -> list[Arrays]:
-    core = openvino.Core()
     try:
         compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", FLOAT32)
         return [dict(zip(form.outputs + form.witnesses, compiled(trial.feed).to_tuple())) for trial in trials]

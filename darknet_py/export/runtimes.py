@@ -1,4 +1,4 @@
-"""OpenVINO, imported without its telemetry. Take it from here: `from darknet_py.export.runtimes import openvino`."""
+"""OpenVINO, imported without its telemetry. Take it from here: `from darknet_py.export.runtimes import core`."""
 
 import os
 import sys
@@ -27,3 +27,7 @@ def _import_without_converter() -> Any:
 
 
 openvino = _import_without_converter()
+
+# One for the life of the process. Each core's CPU plugin swaps the signal stack, and puts the earlier one back when it
+# goes, even if that has been freed: the next signal, such as Ctrl-C, is then a crash.
+core = openvino.Core()

@@ -32,12 +32,12 @@ class OpenVinoEngine:
     keeps_images = False
 
     def __init__(self, model: Any, precision: str, hint: str = "LATENCY") -> None:
-        from darknet_py.export.runtimes import openvino
+        from darknet_py.export.runtimes import core
 
         # Left alone, OpenVINO would compute in bfloat16 wherever it can.
         arithmetic = {"bf16": "bf16", "fp16": "f16"}.get(precision, "f32")
         settings = {"INFERENCE_PRECISION_HINT": arithmetic, "PERFORMANCE_HINT": hint, "ENABLE_CPU_PINNING": False}
-        self._compiled = openvino.Core().compile_model(model, "CPU", settings)
+        self._compiled = core.compile_model(model, "CPU", settings)
         self._model, self._precision = model, precision
         self._streaming: OpenVinoEngine | None = None
         self._idle: list[Any] = []
@@ -62,9 +62,8 @@ def load(request: Request) -> tuple[Card, OpenVinoEngine] | None:
     images = calibration_images(request)
     with ThreadPoolExecutor(1) as pool:  # hashing and importing take about as long, and only one holds the GIL
         looking = pool.submit(_look_up, request, images.digests)
-        from darknet_py.export.runtimes import openvino
+        from darknet_py.export.runtimes import core
 
-        core = openvino.Core()
         key, notes = looking.result()
     if notes:
         try:
