@@ -18,12 +18,12 @@ check: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# OpenCV 4, the peer to beat, cannot share an environment with the OpenCV 5 that pip picks.
 benchmark: .venv/installed
-	test -d .venv/opencv4 || $(BIN)/pip install --no-deps --target .venv/opencv4 "opencv-python-headless<5"
 	$(BIN)/python tools/benchmark.py --opencv4 .venv/opencv4 $(FLAGS)
 
+# Tests and the benchmark compare with OpenCV 4, which cannot share a folder with the OpenCV 5 that pip picks.
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/opencv4 "opencv-python-headless<5"
 	touch $@

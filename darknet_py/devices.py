@@ -1,6 +1,7 @@
 """Choosing a torch device and a precision, and computing in it."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -30,20 +31,50 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def seed(device: torch.device, value: int) -> None:
+    """Seed this device's generator, and no other. A CUDA device must be the current one."""
+    {"cuda": torch.cuda, "mps": torch.mps}.get(device.type, torch.default_generator).manual_seed(value)
+
+
+class _Switches:
+    """Global settings that hold while any thread is inside, and are then put back."""
+
+    def __init__(self) -> None:
+        self.lock, self.inside = threading.Lock(), 0
+        self.before: list[tuple[object, str, object]] = []
+
+    def __enter__(self) -> None:
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        wanted: list[tuple[object, str, object]] = [(cudnn, "benchmark", True)]
+        if hasattr(cudnn, "conv"):  # from torch 2.9, where reading the older flags can raise
+            wanted += [(cudnn.conv, "fp32_precision", "ieee"), (matmul, "fp32_precision", "ieee")]
+        else:
+            wanted += [(cudnn, "allow_tf32", False), (matmul, "allow_tf32", False)]
+        with self.lock:
+            if not self.inside:
+                self.before = [(owner, name, getattr(owner, name)) for owner, name, _ in wanted]
+            self.inside += 1
+            for setting in wanted:
+                setattr(*setting)
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            for setting in () if self.inside else self.before:
+                setattr(*setting)
+
+
+REAL_FLOAT32 = _Switches()
+
+
 @contextmanager
 def cuda_settings(device: torch.device) -> Iterator[None]:
     """Real float32 instead of TF32, and the fastest convolution for each shape, within our calls only."""
     if device.type != "cuda":
         yield
         return
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    before = cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark
-    cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark = False, False, True
-    try:
-        with torch.cuda.device(device):
-            yield
-    finally:
-        cudnn.allow_tf32, matmul.allow_tf32, cudnn.benchmark = before
+    with REAL_FLOAT32, torch.cuda.device(device):
+        yield
 
 
 @contextmanager

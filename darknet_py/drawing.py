@@ -17,8 +17,10 @@ Colour = tuple[int, int, int]
 
 
 def class_colour(class_id: int) -> Colour:
-    """A bright BGR colour. Golden-ratio steps of hue keep neighbouring classes apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.08 + class_id * 0.618034) % 1, 0.75, 1)
+    """A BGR colour. Golden-ratio steps of hue, in three shades, keep classes apart."""
+    red, green, blue = colorsys.hsv_to_rgb(
+        (0.08 + class_id * 0.618034) % 1, (0.8, 0.5, 0.95)[class_id % 3], (1, 1, 0.75)[class_id % 3]
+    )
     return round(255 * blue), round(255 * green), round(255 * red)
 
 

@@ -20,6 +20,8 @@ def explained(path: PathLike, action: str) -> Iterator[None]:
     """Turn a failure of the file system into an error that names the file."""
     try:
         yield
+    except BrokenPipeError:  # the console's, not this file's
+        raise
     except OSError as error:
         raise DarknetError(f"{path}: cannot {action}: {error.strerror or error}.") from None
 

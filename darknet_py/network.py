@@ -219,6 +219,8 @@ class Network(nn.Module):
         if images.ndim != 4 or images.shape[1] != self.options.channels:
             shape = f"(N, {self.options.channels}, H, W)"
             raise DarknetError(f"{self.config.path} takes images of shape {shape}, not {tuple(images.shape)}.")
+        if not images.is_floating_point():
+            raise DarknetError(f"Images are floats from 0 to 1, not {images.dtype}. Divide them by 255.")
         self.check_size(images.shape[3], images.shape[2])
 
     # Training

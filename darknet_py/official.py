@@ -146,7 +146,7 @@ def weights_file(name: PathLike) -> Path:
         return download(os.fspath(name))
     if not locate(name):
         if (stem := Path(name).name.removesuffix(".weights")) in MODELS or stem in OLD_NAMES:
-            raise DarknetError(f"{name}: there is no such file. Write just {stem} to download the official one.")
+            raise DarknetError(f"{name}: there is no such file. Write just {stem} for the official one.")
         if hint := did_you_mean(os.fspath(name), MODELS):
             raise DarknetError(f"{name}: there is no such file or official model.{hint}")
     return find(name)
@@ -157,7 +157,9 @@ def resolve(cfg: PathLike, weights: PathLike | None) -> Files:
     model, cfg_path = model_name(cfg), cfg_file(cfg)
     if weights is None:
         if not model:
-            raise DarknetError(f"{cfg}: give its weights file too, or name an official model, such as yolov2-tiny.")
+            raise DarknetError(
+                f"{cfg}: a model comes first: a cfg with its weights file too, or an official name such as yolov2-tiny."
+            )
         if not MODELS[model].names:
             raise DarknetError(f"{model} is a backbone: pass it to training as the weights to start from.")
         weights = cfg

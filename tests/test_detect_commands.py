@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -117,11 +118,30 @@ def test_save_labels_never_overwrites(lite, photos):
     np.testing.assert_allclose(read_labels("photos/dog.txt").rows[0], [1, 0.4929, 0.5133, 0.556, 0.543], atol=1e-3)
 
 
-@pytest.mark.parametrize("source, out", [("photos/dog.jpg", "photos/dog.jpg"), ("photos", "photos")])
-def test_an_output_never_replaces_an_input(lite, photos, source, out):
-    before = Path("photos/dog.jpg").read_bytes()
-    assert "would replace the input" in run("detect", *lite, source, "-out", out, status=1).err
-    assert Path("photos/dog.jpg").read_bytes() == before
+@pytest.mark.parametrize(
+    "words",
+    ["photos/dog.jpg -out photos/dog.jpg", "photos -out photos", "photos -out photos/more", "list.txt --csv list.txt"],
+)
+def test_an_output_never_replaces_an_input(lite, photos, words):
+    write("photos/more/dog.jpg", Path("photos/eagle.jpg").read_bytes())
+    inputs = [write("list.txt", "photos/dog.jpg"), *photos.rglob("*.jpg")]
+    before = [path.read_bytes() for path in inputs]
+    assert "would replace the input" in run("detect", *lite, *words.split(), status=1).err
+    assert [path.read_bytes() for path in inputs] == before
+
+
+def test_a_video_that_was_not_written_whole_replaces_nothing(lite, clip):
+    run("detect", *lite, clip, "-out", "out.mp4")
+    before = Path("out.mp4").read_bytes()
+    limited = ["bash", "-c", 'ulimit -f 10; exec "$@"', "-", sys.executable, "-m", "darknet_py"]
+    result = subprocess.run([*limited, "detect", *lite, clip, "-out", "out.mp4"], capture_output=True, text=True)
+    assert "Is the disk full?" in result.stderr and Path("out.mp4").read_bytes() == before
+
+
+def test_odd_video_names_and_camera_numbers(lite, clip):
+    name = Path(clip).rename(os.fsdecode(b"caf\xe9.avi"))
+    assert len(list(Detector(*lite).stream(name))) == 5
+    assert "camera cannot be opened" in run("detect", *lite, "99999999999", status=1).err
 
 
 def test_demo_and_detect_write_videos(lite, clip, monkeypatch):
@@ -243,3 +263,19 @@ walk(root)
 assert not {"numpy", "cv2", "torch", "lark"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_closed_pipe_keeps_what_was_found(shared, lite):
+    command = [sys.executable, "-m", "darknet_py", "detect", *lite, shared / "data/voc-100", "-out", "r.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert json.loads(Path("r.json").read_text())[0]["frame_id"] == 1
+
+
+def test_flags_may_stand_anywhere(lite, photos):
+    assert (
+        "dog: 83%"
+        in run("-i", 0, "detector", "-thresh", 0.5, "-dont_show", "test", "cfg/voc.data", *lite, "photos/dog.jpg").out
+    )
+    assert run("help", "detect").out == run("detect", "-h").out and "version 0." in run("--version").out

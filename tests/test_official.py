@@ -234,5 +234,5 @@ def test_own_weights_do_not_get_official_names():
 
 def test_mistyped_names():
     assert "Did you mean 'yolov2-tiny'?" in run("download", "yolov2-tinny", status=1).err
-    with pytest.raises(DarknetError, match="Write just yolov3 to download"):
+    with pytest.raises(DarknetError, match="Write just yolov3 for the official"):
         official.weights_file("weights/yolov3.weights")

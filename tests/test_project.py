@@ -33,7 +33,7 @@ def test_the_printed_commands_train_score_and_export(shared):
     out = run("new", shared / "data/yolo-mark", "--from", cfg, "--out", "it's mine", *small).out
     train, score, export = (shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  darknet-py"))
     network = Network(read_cfg(train[3]))
-    assert (network.options.burn_in, network.box_heads[0].options.random) == (100, 0)
+    assert (network.options.burn_in, network.box_heads[0].options.random) == (1, 0)
     assert "was trained for classes=20" in run(*train).err
     assert "mean average precision" in run(*score).out
     run(*export)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -267,3 +268,45 @@ def test_a_key_that_training_cannot_honour_is_refused_there_only():
     assert Network.from_cfg(cfg)(torch.zeros(2, 3, 32, 32))[0].shape == (2, 18, 4, 4)
     with pytest.raises(DarknetError, match=r"toy.cfg:\d+: training with adversarial_lr"):
         train(toy_data(), cfg)
+
+
+def cut_copy(part):
+    """A .data file whose `part` has one JPEG that is cut short."""
+    shutil.copytree(shapes_folder() / part, part)
+    write(f"{part}/0001.jpg", Path(f"{part}/0001.jpg").read_bytes()[:1500])
+    return write("toy.data", f"{part}={part}\n{toy_data().read_text()}")
+
+
+def test_an_unreadable_image_saves_the_run_before_it_ends():
+    steps = []
+    with pytest.raises(DarknetError, match=r"0001.jpg.*\n.*pass backup/toy.backup"):
+        train(cut_copy("train"), toy_cfg(net="max_batches=99 batch=2"), seed=0, callback=steps.append)
+    assert open_weights("backup/toy.backup").header.seen == 2 * len(steps) > 0
+
+
+def test_a_failed_scoring_does_not_cost_the_run(notices):
+    assert train(cut_copy("valid"), toy_cfg(), score=True).weights.exists()
+    assert "could not be scored: valid/0001.jpg" in notices()
+
+
+def test_pretrained_weights_in_the_backup_folder_stay():
+    write("backup/toy.weights", "official")
+    train(toy_data(), toy_cfg())
+    assert Path("backup/toy.weights").exists()
+
+
+def test_shared_statistics_stay_shared_on_another_device():
+    network = Network.from_cfg(toy_cfg(f"{conv(3)} {conv(3, 'share_index=0')}")).double()
+    assert network.layers[1].mean is network.layers[0].mean and network.layers[1].mean.dtype == torch.float64
+
+
+def test_tf32_is_off_only_within_our_calls():
+    from darknet_py.devices import REAL_FLOAT32
+
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    with REAL_FLOAT32:
+        with REAL_FLOAT32:
+            pass
+        assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    torch.backends.cuda.matmul.fp32_precision = before

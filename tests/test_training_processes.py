@@ -109,3 +109,19 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole():
         errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and "cannot write it" in errors and "Traceback" not in errors
     assert 4 * read_state(checkpoint).history[-1].iteration == Network.from_cfg("toy.cfg", checkpoint, whole=True).seen
+
+
+def test_a_follower_that_dies_ends_the_run_with_a_message():
+    with started(toy_data(), toy_cfg(net="max_batches=99999"), "--device=cpu,cpu") as process:
+        wait_for_an_iteration(process)
+        psutil.Process(process.pid).children()[0].kill()
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "Another device's process failed" in errors and "Traceback" not in errors
+
+
+def test_a_closed_pipe_saves_and_exits():
+    with started(toy_data("savelast=99999"), toy_cfg(net="max_batches=99999")) as process:
+        wait_for_an_iteration(process)
+        process.stdout.close()
+        assert process.wait(60) == 141 and "Error" not in process.stderr.read()
+    assert read_state(Path("backup/toy.backup"))

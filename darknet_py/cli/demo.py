@@ -48,21 +48,21 @@ def detector_demo(
 
     cfg, weights, sources = split_model(words)
     detector = Detector(cfg, weights, **options.names_from(read_data(data), model))
-    dialect, start = detector.dialect, time.monotonic()
+    dialect, start = detector.dialect, time.perf_counter()
     settings: dict[str, Any] = {"thresh": thresh, "nms": dialect.demo_nms if nms is None else nms, "hier": hier}
     settings |= {"by_objectness": dialect.demo_nms_by_objectness, "average": avgframes}
 
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
+    with ExitStack() as stack, suppress(KeyboardInterrupt, BrokenPipeError):
         feeds = [stack.enter_context(writers.to_video(out_filename))] if out_filename else []
         if not dont_show and not prefix and window.has_display():
             feeds.append(stack.enter_context(window.to_window()))
         frames = timed(lambda source: detector.stream(source, **settings), sources or [str(camera)])
-        for number, (found, seconds) in enumerate(frames):
+        for number, (found, _) in enumerate(frames):
             lines = console.detection_lines(found, dialect, ext_output)
-            click.echo("\n".join([f"\nFPS:{1 / max(seconds, 1e-6):.1f}", "Objects:\n", *lines]))
+            click.echo("\n".join([f"\nFPS:{(number + 1) / (time.perf_counter() - start):.1f}", "Objects:\n", *lines]))
             for feed in feeds:
                 feed(console.shown(found, dialect))
             if prefix:
                 console.shown(found, dialect).draw(f"{prefix}_{number:08d}.jpg")
-            if 0 < time_limit_sec < time.monotonic() - start:
+            if 0 < time_limit_sec < time.perf_counter() - start:
                 break

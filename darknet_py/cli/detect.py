@@ -12,6 +12,8 @@ import click
 from darknet_py.cli import options
 from darknet_py.errors import DarknetError
 
+Writer = Callable[[str], AbstractContextManager]
+
 threshold_options = options.together(
     click.option("-thresh", type=options.SHARE, help="Keep scores above this [default: the dialect's]."),
     click.option("-hier", type=options.SHARE, default=0.5, show_default=True, help="Where a WordTree's descent stops."),
@@ -69,19 +71,19 @@ def timed(stream: Callable[[Any], Iterator[Any]], sources: Sequence[str]) -> Ite
             start = time.perf_counter()
 
 
-def _picture_writers(sources: Sequence[str], out: str) -> list[AbstractContextManager]:
+def _picture_writers(sources: Sequence[str], out: str) -> list[tuple[Writer, str]]:
     from darknet_py.images import SUFFIXES
     from darknet_py.inference import sources as kinds
     from darknet_py.inference import writers
 
     is_picture = Path(out).suffix.lower() in SUFFIXES
-    picture, folder = (out, Path(out).with_suffix("")) if is_picture else (f"{out}.jpg", Path(out))
+    picture = (writers.to_picture, out if is_picture else f"{out}.jpg")
+    folder = (writers.to_pictures, str(Path(out).with_suffix("")) if is_picture else out)
     if not sources:
-        return [writers.to_picture(picture), writers.to_pictures(folder)]
+        return [picture, folder]
     if len(sources) == 1 and kinds.is_video(out) and kinds.is_video(sources[0]):
-        return [writers.to_video(out)]
-    one = len(sources) == 1 and kinds.is_one_image(sources[0]) and not out.endswith("/")
-    return [writers.to_picture(picture) if one else writers.to_pictures(folder)]
+        return [(writers.to_video, out)]
+    return [picture if len(sources) == 1 and kinds.is_one_image(sources[0]) and not out.endswith("/") else folder]
 
 
 def _detect(
@@ -108,16 +110,14 @@ def _detect(
     dialect = detector.dialect
     thresh, nms = (default if given is None else given for given, default in zip((thresh, nms), defaults(dialect)))
     file_writer = {".json": writers.to_json, ".csv": writers.to_csv}.get(Path(out or "").suffix.lower())
-    records = [
-        write(path)
-        for write, path in ((file_writer, out), (writers.to_csv, table), (writers.to_crops, crops))
-        if write and path
-    ]
-    records += [writers.to_labels()] * save_labels
+    asked = ((file_writer, out), (writers.to_csv, table), (writers.to_crops, crops))
+    records = [(write, path) for write, path in asked if write and path]
     drawings = _picture_writers(sources, out if out and not file_writer else "predictions") if pictures else []
+    writers.spare_inputs(sources, [path for _, path in [*records, *drawings]])
 
     with ExitStack() as stack:
-        feeds, draws = ([stack.enter_context(writer) for writer in group] for group in (records, drawings))
+        feeds, draws = ([stack.enter_context(write(path)) for write, path in group] for group in (records, drawings))
+        feeds += [stack.enter_context(writers.to_labels())] if save_labels else []
         try:
             for found, seconds in timed(
                 lambda source: detector.stream(source, thresh, nms, hier, on_error=failures), sources
@@ -128,7 +128,7 @@ def _detect(
                     feed(found)
                 for draw in draws:
                     draw(console.shown(found, dialect))
-        except KeyboardInterrupt:  # what was found so far is still written
+        except (KeyboardInterrupt, BrokenPipeError):  # what was found so far is still written
             failures(DarknetError("Stopped early."))
     failures.exit()
 

@@ -13,7 +13,7 @@ Decorator = Callable[[Any], Any]
 # Darknet's flags that have no counterpart here.
 UNSUPPORTED = {
     *("-mjpeg_port", "-json_port", "-http_post_host", "-json_file_output", "-benchmark", "-benchmark_layers"),
-    *("-check_mistakes", "-fullscreen", "-fps", "-w", "-h"),
+    *("-check_mistakes", "-fullscreen", "-fps", "-w", "-s", "-chart", "-dontdraw_bbox"),
 }
 
 
@@ -41,7 +41,12 @@ class Group(click.Group):
     """Loads each command from its module when it is asked for. `homes` maps a name to "module:attribute"."""
 
     def __init__(self, name: str, homes: dict[str, str], help: str, epilog: str | None = None) -> None:
-        super().__init__(name, help=help, epilog=epilog, context_settings={"max_content_width": 120})
+        super().__init__(
+            name,
+            help=help,
+            epilog=epilog,
+            context_settings={"max_content_width": 120, "help_option_names": ["--help", "-h"]},
+        )
         self.homes = homes
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -54,11 +59,11 @@ class Group(click.Group):
         return getattr(import_module(f"darknet_py.cli.{module}"), attribute)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Darknet takes its device flags anywhere, and scripts put them before the command.
-        while len(args) > (width := {"-i": 2, "-nogpu": 1}.get(args[0] if args else "", len(args))):
-            args = [*args[width:], *args[:width]]
-            if not any(word in self.homes for word in args):
-                break
+        # Darknet takes flags anywhere, and scripts put them before the command.
+        name = next((word for word in args if word in self.homes), None)
+        if name and args[0].startswith("-"):
+            args = [name, *args[: args.index(name)], *args[args.index(name) + 1 :]]
+        args = [*args[1:], "--help"] if args[:1] == ["help"] else args
         if args and not args[0].startswith("-") and args[0] not in self.homes:
             hint = did_you_mean(args[0], self.homes) or f" The commands are {', '.join(self.homes)}."
             raise click.UsageError(f"There is no command '{args[0]}'.{hint}", ctx)
@@ -127,8 +132,8 @@ device_options = together(
     click.option(
         "-i",
         type=int,
-        callback=_alias("device", lambda i: "cpu" if i < 0 else f"cuda:{i}"),
-        help="Use this GPU.",
+        callback=_alias("device", lambda i: "cpu" if i < 0 else f"cuda:{i}" if i else None),
+        help="Use this GPU. 0, Darknet's default, is ours too.",
         **_alias_flag,
     ),
     click.option(

@@ -1,5 +1,7 @@
 """The tree of commands. Each entry names the module of this package, and the command in it."""
 
+import click
+
 from darknet_py.cli.options import Group, examples_text
 
 detector = Group(
@@ -54,3 +56,4 @@ root = Group(
         "detector train cfg/voc.data cfg/yolov2-voc.cfg darknet19_448.conv.23",
     ),
 )
+click.version_option(package_name="darknet-py")(root)

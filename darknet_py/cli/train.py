@@ -18,6 +18,7 @@ training_options = options.together(
     click.option(
         "-iou_thresh", type=options.SHARE, default=0.5, show_default=True, help="The overlap that -map asks for."
     ),
+    click.option("-thresh", type=options.SHARE, default=0.25, show_default=True, help="For -map's TP, FP and F1."),
     click.option("-gpus", metavar="0,1,...", help="Train on these GPUs together."),
     click.option("-show_imgs", is_flag=True, expose_value=False, help="Accepted: the first batch is always saved."),
     options.dont_show_option,

@@ -179,7 +179,7 @@ def _schedule(network: Network, to_see: int, images: int, overrides: Overrides) 
         "net.batch": batch,
         "net.subdivisions": batch // max(size for size in range(1, most + 1) if batch % size == 0),
         "net.learning_rate": np.format_float_positional(min(net.learning_rate, fastest), precision=8),
-        "net.burn_in": min(max(iterations // 10, 100), 1000),
+        "net.burn_in": min(max(iterations // 10, 100), 1000, iterations // 2),
         "net.max_batches": iterations,
         "net.policy": "steps",
         "net.steps": [iterations * 8 // 10, iterations * 9 // 10],

@@ -104,6 +104,8 @@ class Config:
 
 def read_cfg(path: PathLike, overrides: Overrides | None = None) -> Config:
     found = find(path)
+    if found.suffix in (".weights", ".backup"):
+        raise DarknetError(f"{found}: a cfg belongs here, and its weights after it. Check the order of arguments.")
     config = parse(read_text(found, limits.CFG_BYTES), found)
     if not config.sections:
         raise DarknetError(f"{found}: there is no [net] section, so this is not a cfg. Check the order of arguments.")

@@ -14,7 +14,7 @@ from darknet_py.formats.paths import find, locate, locate_in, plain, search_fold
 from darknet_py.images import SUFFIXES
 
 HOW_TO_GET = {
-    "voc": "`darknet-py data voc` downloads PASCAL VOC and writes the lists that the packaged cfg/voc.data names.",
+    "voc": "`darknet-py data voc` makes the lists that the packaged cfg/voc.data names. Or edit this line.",
     "coco": "`darknet-py data import` turns COCO's json into labels and lists.",
 }
 

@@ -51,6 +51,7 @@ def find(name: PathLike, named_in: Place | None = None) -> Path:
     folder = PACKAGED if path.parent == Path("cfg") else path.parent
     readable = os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)
     hint = did_you_mean(path.name, os.listdir(folder)[:1000]) if readable else ""
+    hint = f" Write cfg/{path.name} for the packaged one." if locate(PACKAGED / path.name) and path.suffix else hint
     if named_in:
         raise DarknetError(f"{named_in}: there is no file {name}, from the working directory or near this file.{hint}")
     raise DarknetError(f"{name}: there is no such file.{hint}")

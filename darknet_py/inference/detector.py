@@ -1,6 +1,7 @@
 """From images to boxes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +76,8 @@ class Detector(Model):
     ) -> Selection:
         thresh = self.dialect.test_thresh if thresh is None else thresh
         for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
-            if not 0 <= value <= 1:
-                raise DarknetError(f"{name} is a share from 0 to 1, such as 0.25, not {value}.")
+            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise DarknetError(f"{name} is a share from 0 to 1, such as 0.25, not {value!r}.")
         if class_map is not None and not all(0 <= node < len(self.names) for node in class_map):
             raise DarknetError(f"class_map must hold named classes, from 0 to {len(self.names) - 1}.")
         return Selection(thresh, nms, hier, class_map, by_objectness)

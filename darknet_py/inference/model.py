@@ -20,9 +20,10 @@ from darknet_py.files import PathLike
 from darknet_py.fits import fit_named
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_names
+from darknet_py.formats.paths import locate
 from darknet_py.images import as_image, fit_image
 from darknet_py.inference.engines import Engine, Request, load_engine
-from darknet_py.inference.sources import Item, items
+from darknet_py.inference.sources import Item, is_one_image, items
 
 if TYPE_CHECKING:
     from darknet_py.network import Network
@@ -132,6 +133,10 @@ class Model:
 
     def _output(self, image: Any, forward: Forward | None = None) -> Output:
         item = Item(image, os.fspath(image) if isinstance(image, str | os.PathLike) else None)
+        if item.source and locate(item.source) and not is_one_image(item.source):
+            raise DarknetError(
+                f"{item.source}: this is not one image. Loop over .stream() for folders, lists and videos."
+            )
         (output,) = self._outputs([item], self.engine, forward)
         if isinstance(output, DarknetError):
             raise output

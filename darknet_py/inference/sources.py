@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,34 +60,33 @@ def items(source: Any) -> Iterator[Item]:
         yield Item(error)
 
 
-def _named(name: str) -> Iterator[Item]:
+def files_of(name: str) -> list[Path]:
+    """The images and videos that a file, folder, list file or glob stands for."""
     if not locate(name) and glob.has_magic(name):
-        matches = sorted(glob.glob(os.path.expanduser(name), recursive=True))  # noqa: PTH111, PTH207
-        matches = [match for match in matches if Path(match).suffix.lower() in SUFFIXES | VIDEOS]
-        if not matches:
-            raise DarknetError(f"{name}: no image or video matches this pattern.")
-        yield from items(matches)
-        return
-    path = find(name)
-    if path.is_dir() or path.suffix.lower() in LISTS:
-        images = images_in(path) if path.is_dir() else [image for _, image in read_list(path)]
-        if not images:
-            raise DarknetError(f"{path}: there are no images in it.")
-        yield from (Item(image, str(image)) for image in images)
-    elif is_video(path):
-        yield from _frames(str(path))
+        matches = map(Path, sorted(glob.glob(os.path.expanduser(name), recursive=True)))  # noqa: PTH111, PTH207
+        files = [match for match in matches if match.suffix.lower() in SUFFIXES | VIDEOS]
+    elif (path := find(name)).is_dir():
+        files = images_in(path)
     else:
-        yield Item(path, str(path))
+        files = [image for _, image in read_list(path)] if path.suffix.lower() in LISTS else [path]
+    if not files:
+        raise DarknetError(f"{name}: there are no images in it.")
+    return files
+
+
+def _named(name: str) -> Iterator[Item]:
+    for path in files_of(name):
+        yield from _frames(str(path)) if is_video(path) else [Item(path, str(path))]
 
 
 def open_video(source: str | int) -> cv2.VideoCapture:
-    capture = cv2.VideoCapture(source)
-    if not capture.isOpened():
-        kind = "camera" if isinstance(source, int) else "video"
-        raise DarknetError(
-            f"{public_name(source)}: this {kind} cannot be opened. Check that another program can play it."
-        )
-    return capture
+    # OpenCV crashes on a name that is not UTF-8, unless it comes as bytes.
+    with suppress(cv2.error):
+        capture = cv2.VideoCapture(source if isinstance(source, int) else os.fsencode(source))  # type: ignore[arg-type]
+        if capture.isOpened():
+            return capture
+    kind = "camera" if isinstance(source, int) else "video"
+    raise DarknetError(f"{public_name(source)}: this {kind} cannot be opened. Check that another program can play it.")
 
 
 def public_name(source: str | int) -> str:
@@ -95,7 +95,11 @@ def public_name(source: str | int) -> str:
 
 
 def _frames(source: str | int) -> Iterator[Item]:
-    capture, number = open_video(source), 0
+    try:
+        capture, number = open_video(source), 0
+    except DarknetError as error:
+        yield Item(error)
+        return
     try:
         frame: np.ndarray | None
         while (frame := capture.read()[1]) is not None:

@@ -22,7 +22,6 @@ class TorchEngine:
     """Takes a network over, folds it and runs it channels-last. On CUDA each batch size becomes a CUDA graph."""
 
     name = "PyTorch"
-    lanes = 2
 
     def __init__(self, network: Network, device: str | None, precision: str) -> None:
         if precision not in devices.DTYPES:
@@ -33,6 +32,7 @@ class TorchEngine:
             weight.data = weight.data.to(devices.DTYPES[precision])  # once, instead of by autocast in every call
         self.keeps_images = self.device.type == "cuda"  # whether fitting and NMS are best done on the device too
         self.batch = max(GPU_PIXELS // (network.options.width * network.options.height), 1) if self.keeps_images else 1
+        self.lanes = 1 if self.device.type == "mps" else 2  # MPS takes one thread at a time
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, tuple[Tensor, ...]]] = {}
         self._turn = threading.Lock()
 

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import cv2
@@ -17,8 +18,23 @@ from darknet_py.files import PathLike, atomic, file_name, write_text
 from darknet_py.formats.labels import format_labels, label_candidates
 from darknet_py.images import write_image
 from darknet_py.inference.results import Detections
+from darknet_py.inference.sources import files_of, open_video
 
 Feed = Callable[[Detections], object]
+
+
+def spare_inputs(sources: Iterable[str], outputs: Iterable[PathLike]) -> None:
+    """Refuse, before anything is written, an output file that is an input, or an output folder that holds one."""
+    taken = {Path(output).resolve(): output for output in outputs if Path(output).exists()}
+    for source in sources if taken else ():
+        inputs: list[Path] = []
+        with suppress(DarknetError):  # reported when its turn comes
+            inputs = [Path(source), *files_of(source)]
+        for path in (path for path in inputs if path.is_file()):
+            for clash in taken.keys() & {path.resolve(), path.resolve().parent}:
+                raise DarknetError(
+                    f"{taken[clash]}: writing there would replace the input {path}. Name another output."
+                )
 
 
 @contextmanager
@@ -124,20 +140,33 @@ def to_crops(folder: PathLike) -> Iterator[Feed]:
 def to_video(path: PathLike) -> Iterator[Feed]:
     """The drawn frames, at the size and rate of the first."""
     with ExitStack() as stack:
-        writer, size = cv2.VideoWriter(), (0, 0)
+        writer, size, frames, draft = cv2.VideoWriter(), (0, 0), 0, Path()
 
         def feed(found: Detections) -> None:
-            nonlocal size
-            if not writer.isOpened():
+            nonlocal size, frames, draft
+            if not frames:
                 _spare_source(found, Path(path))
-                codec = {".avi": "MJPG", ".webm": "VP80"}.get(Path(path).suffix.lower(), "mp4v")
+                codec = cv2.VideoWriter.fourcc(
+                    *{".avi": "MJPG", ".webm": "VP80"}.get(Path(path).suffix.lower(), "mp4v")
+                )
                 draft, size = stack.enter_context(atomic(path)), found.size
                 stack.callback(writer.release)
-                if not writer.open(str(draft), cv2.VideoWriter.fourcc(*codec), found.fps or 25, size):
+                if not writer.open(os.fsencode(draft), codec, found.fps or 25, size):  # type: ignore[call-overload]
                     raise DarknetError(f"{path}: this video cannot be written. End the name in .mp4 or .avi.")
             writer.write(cv2.resize(found.draw(), size))
+            frames += 1
 
         yield feed
+        writer.release()
+        if frames and _frame_count(draft) < frames - 1:  # the writer keeps its failures to itself
+            raise DarknetError(f"{path}: the video could not be written whole. Is the disk full?")
+
+
+def _frame_count(video: Path) -> float:
+    try:
+        return open_video(str(video)).get(cv2.CAP_PROP_FRAME_COUNT)
+    except DarknetError:
+        return -1
 
 
 def _spare_source(found: Detections, target: Path) -> None:

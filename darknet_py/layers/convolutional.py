@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -88,6 +89,14 @@ class Convolutional(Normalised, section="convolutional"):
         self.weight, self.bias, self.scale = owner.weight, owner.bias, owner.scale
         self.register_buffer("mean", owner.mean)
         self.register_buffer("variance", owner.variance)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """Moving a module copies each buffer by itself, so shared statistics are joined up again afterwards."""
+        super()._apply(fn, recurse)
+        if self.options.share_index is not None:
+            owner: Any = self.context.layers[self.earlier("share_index", [self.options.share_index])[0]]
+            self.mean, self.variance = owner.mean, owner.variance
+        return self
 
     def initialise(self) -> None:
         if self.options.share_index is None:

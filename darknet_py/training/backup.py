@@ -85,7 +85,8 @@ class Backup:
             lock.release()
 
     def _is_ours(self, name: str) -> bool:
-        return bool(re.fullmatch(rf"{re.escape(self.base)}(\.backup|(_\d+|_last|_final|_best|_ema)?\.weights)", name))
+        pattern = rf"{re.escape(self.base)}(\.backup|_(\d+|last|final|best|ema)\.weights)"
+        return name == self.final.name or bool(re.fullmatch(pattern, name))
 
     def move_aside(self, start: Path | None, state: State) -> None:
         """Clear away what this run could overwrite, except its own past. The weights that it starts from also stay."""

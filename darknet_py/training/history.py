@@ -67,6 +67,7 @@ class History:
         axes.plot(thinned[:, 0], thinned[:, 1], color="tab:blue", alpha=0.25, linewidth=0.7)
         axes.plot(thinned[:, 0], thinned[:, 2], color="tab:blue")
         axes.set(xlabel="iteration", xlim=(table[0, 0] - 1, max(last_iteration, table[-1, 0])))
+        axes.locator_params("x", integer=True)
         if (table[:, 1] > 0).any():
             axes.set_yscale("log")
             axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter=FormatStrFormatter("%g"))

@@ -2,7 +2,10 @@
 
 import ctypes
 import multiprocessing
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,13 +16,23 @@ SHARE = 0.25  # of the memory that is free, among the processes on this machine
 PROBES = 32
 
 
+def _free_memory() -> int:
+    """In a container, less than the host's: the group has a limit, and shared memory often a far lower one."""
+    bounds = [psutil.virtual_memory().available]
+    with suppress(OSError):
+        bounds.append(3 * shutil.disk_usage("/dev/shm").free)  # a share of which leaves room for the batches
+    with suppress(OSError, ValueError):
+        bounds.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(bounds)
+
+
 class ImageCache:
     """Fills as images are first drawn. It stays empty if the dataset, judged by a few images, would not fit."""
 
     def __init__(self, paths: Sequence[str], processes: int = 1) -> None:
         sizes = [image_info(path).size for path in paths[:: -(-len(paths) // PROBES)]]
         needed = int(1.1 * len(paths) * np.mean([3 * width * height for width, height in sizes]))
-        fits = needed <= SHARE * psutil.virtual_memory().available / processes
+        fits = needed <= SHARE * _free_memory() / processes
         # Arrays, unlike lists, are not copied into each forked worker by reference counting.
         self.paths = np.array([path.encode(errors="surrogateescape") for path in paths])
         self.pixels = multiprocessing.RawArray(ctypes.c_uint8, needed if fits else 0)

@@ -32,6 +32,7 @@ class Settings:
     score: bool
     score_epochs: int
     iou_thresh: float
+    thresh: float
     precision: str | None
     fit: str | None
     dialect: str | None
@@ -106,6 +107,8 @@ class Job:
             )
         elif net.images_per_iteration != net.batch:
             advice.append(f"subdivisions does not divide the batch, so as in Darknet it is {net.images_per_iteration}.")
+        if 0 < net.max_batches <= net.burn_in:
+            advice.append(f"The run ends within burn_in={net.burn_in}, so it will learn little. Lower burn_in too.")
         pjreddies_scales = network.box_heads and network.dialect.fixed_scales and schedule.multi_scale(network)
         if pjreddies_scales and not 320 <= max(net.width, net.height) <= 608:
             advice.append(
@@ -136,5 +139,11 @@ class Job:
             )
             return accuracy.top1, str(accuracy)
         detector = Detector.from_network(self.network, names)
-        result = evaluate(detector, self.data, iou_thresh=self.settings.iou_thresh, samples=self.validation)
+        result = evaluate(
+            detector,
+            self.data,
+            iou_thresh=self.settings.iou_thresh,
+            thresh=self.settings.thresh,
+            samples=self.validation,
+        )
         return result.map, str(result)

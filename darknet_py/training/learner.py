@@ -117,7 +117,9 @@ class Learner:
         try:
             for piece in pieces:
                 network.seen += self.at_once
-                torch.manual_seed(schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63))
+                devices.seed(
+                    team.device, schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63)
+                )
                 waits = isinstance(self.module, DistributedDataParallel) and piece is not pieces[-1]
                 with self.module.no_sync() if waits else nullcontext():  # type: ignore[operator]
                     with devices.autocast(team.device, self.precision):

@@ -109,16 +109,22 @@ def load(batches: MiniBatches, orders: Iterable[Order], workers: int, pin: bool)
     loader = DataLoader(
         batches, batch_size=None, sampler=orders, num_workers=workers, pin_memory=pin, worker_init_fn=_start_worker
     )
-    for batch in loader:
-        if isinstance(batch, DarknetError):
-            raise batch
-        yield batch
+    try:
+        for batch in loader:
+            if isinstance(batch, DarknetError):
+                raise batch
+            yield batch
+    except (RuntimeError, OSError, EOFError) as error:
+        if not workers:
+            raise
+        cause = str(error).strip().splitlines()[-1:]
+        raise DarknetError(f"A loader worker failed: {''.join(cause)} If memory is short, lower --workers.") from None
 
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group, they are the main process's to handle
-        signal.signal(number, signal.SIG_IGN)
+    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):  # the whole group gets them; the parent acts
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
 
     def die_with_parent() -> None:
         if parent := multiprocessing.parent_process():

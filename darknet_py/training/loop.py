@@ -41,6 +41,7 @@ def train(
     score: bool = False,
     score_epochs: int = 4,
     iou_thresh: float = 0.5,
+    thresh: float = 0.25,
     device: str | Sequence[str] | None = None,
     precision: str | None = None,
     fit: str | None = None,
@@ -74,12 +75,22 @@ def _train(settings: Settings, callback: Callback | None, team: Team) -> Trainin
         stack.enter_context(devices.sharing_cores(team.here))
         keep_freed_memory()
         seed = team.agree(random.SystemRandom().getrandbits(31) if settings.seed is None else settings.seed)
-        torch.manual_seed(seed)
+        devices.seed(torch.device("cpu"), seed)
         run = Run(Job(settings), team, seed, callback, stack)
         network, stop, pending = run.network, 0, None
 
         for iteration in run.iterations():
-            batches = list(islice(run.batches, len(run.parts)))
+            try:
+                batches = list(islice(run.batches, len(run.parts)))
+            except DarknetError as error:
+                if iteration == run.first or not team.leads:
+                    raise
+                if pending:
+                    run.record(pending, current=True)
+                run.save([run.backup.last])
+                raise DarknetError(
+                    f"{error}\nTraining was saved. To go on, pass {run.backup.last} as the weights."
+                ) from None
             if run.progress and iteration == run.first:
                 run.progress.save_batch(batches, run.job.names or ())
             earlier, pending = pending, run.learner.step(batches, run.request.value)

@@ -70,8 +70,10 @@ class Optimiser:
                     parameter.grad = None
                 elif parameter.grad is None:  # behind stopbackward, weights still decay
                     parameter.grad = torch.zeros_like(parameter)
-        self.torch.found_inf, self.torch.grad_scale = skipped.float(), None
-        self.torch.step()
+        if not skipped.is_mps:  # whose fused kernels cannot skip by themselves
+            self.torch.found_inf, self.torch.grad_scale = skipped.float(), None
+        if not (skipped.is_mps and skipped):
+            self.torch.step()
         for weight, clip in self.clipped:
             weight.clamp_(-clip, clip)
         self._follow(iteration)

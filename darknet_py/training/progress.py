@@ -1,6 +1,7 @@
 """What a run shows: a bar on a terminal or Darknet's log lines elsewhere, a CSV, a chart and its first batch."""
 
 import math
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ class Progress:
         self.backup, self.network, self.history, self.verbose = backup, backup.network, history, verbose
         self.score_name = "mAP" if self.network.box_heads else "top-1 accuracy"
         self.score, self.charted = "", time.monotonic()
+        self.unheard = False  # whoever read the log has gone
         write_text(backup.log, history.csv)
         total, start = self.network.options.max_batches, self.network.context.iteration
         self.bar = tqdm(
@@ -34,9 +36,13 @@ class Progress:
         )
 
     def say(self, text: str) -> None:
-        if self.verbose:
-            tqdm.write(text, sys.stdout)
-            sys.stdout.flush()
+        try:
+            if self.verbose and not self.unheard:
+                tqdm.write(text, sys.stdout)
+                sys.stdout.flush()
+        except BrokenPipeError:
+            self.unheard = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
 
     def show(self, step: Step, head_lines: Sequence[str]) -> None:
         with explained(self.backup.log, "write it"), self.backup.log.open("a") as file:

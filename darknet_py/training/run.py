@@ -1,5 +1,6 @@
 """The parts of a run, put together, and what happens after each iteration."""
 
+import gc
 import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -7,6 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+
+import torch
 
 from darknet_py import devices
 from darknet_py.errors import DarknetError, notice
@@ -16,7 +19,7 @@ from darknet_py.training.history import Step
 from darknet_py.training.job import Job
 from darknet_py.training.learner import Learner, Outcome, Pending
 from darknet_py.training.progress import Progress
-from darknet_py.training.signals import ASKED, StopRequest
+from darknet_py.training.signals import ASKED, BROKEN_PIPE, StopRequest
 from darknet_py.training.state import State, read_state
 from darknet_py.training.team import Team
 
@@ -44,7 +47,8 @@ class Run:
         notice(
             f"Training {self.backup.base} on {len(job.samples):,} images from iteration {self.first:,}: "
             f"{self.network.dialect.name} dialect, {team.device}{f' and {team.size - 1} more' * (team.size > 1)}, "
-            f"{precision}, batch {self.learner.batch} in {self.learner.subdivisions} parts, seed {self.state.seed}."
+            f"{precision}, batch {self.learner.batch}, subdivisions {self.learner.subdivisions}, "
+            f"seed {self.state.seed}."
         )
 
         self.progress = None
@@ -88,7 +92,7 @@ class Run:
             return outcome.stop
         iteration, history, now = outcome.iteration, self.state.history, time.perf_counter()
         due = self.backup.due(iteration) or [self.backup.last] * (current and now > self.saved + SAVE_SECONDS)
-        score, report = self.job.evaluate() if self.job.scores_at(iteration) else (math.nan, "")
+        score, report = self._score(iteration)
         if score >= self.state.best:
             self.state.best, due = score, list(dict.fromkeys([self.backup.best, *due, self.backup.last]))
 
@@ -106,11 +110,23 @@ class Run:
         self.progress.show(step, outcome.head_lines)
         if report and self.progress.bar.disable:
             self.progress.say(report)
+        if report:
+            gc.collect()  # the scored copy of the network holds cycles, and with them device memory
         self.save(due)
         if self.callback and self.callback(step) is True:
             self.request.value = self.request.value or ASKED
+        self.request.value = self.request.value or BROKEN_PIPE * self.progress.unheard
         self.recorded = time.perf_counter()
         return outcome.stop if self.team.size > 1 else self.request.value
+
+    def _score(self, iteration: int) -> tuple[float, str]:
+        """A validation set that cannot be scored must not cost the run."""
+        try:
+            if self.job.scores_at(iteration):
+                return self.job.evaluate()
+        except (DarknetError, torch.OutOfMemoryError) as error:
+            notice(f"Iteration {iteration:,} could not be scored: {error}")
+        return math.nan, ""
 
     def _watch(self, outcome: Outcome) -> None:
         self.skipped = self.skipped + 1 if outcome.skipped else 0

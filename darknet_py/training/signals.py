@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as requests to save and stop."""
+"""Ctrl-C, SIGTERM and a closed terminal as requests to save and stop."""
 
 import signal
 import threading
@@ -8,6 +8,7 @@ from pathlib import Path
 from types import FrameType
 
 ASKED = 1  # by a callback; a signal's request is its number, which is higher
+BROKEN_PIPE = 13  # SIGPIPE, which Python turns into an exception
 
 
 class Interrupted(KeyboardInterrupt):
@@ -28,7 +29,10 @@ class StopRequest:
                 raise KeyboardInterrupt
             self.value = number
 
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # unless under nohup
+            numbers.append(signal.SIGHUP)
+        numbers *= threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, handle) for number in numbers}
         try:
             yield self

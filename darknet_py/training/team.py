@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -84,15 +85,31 @@ def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Ite
         leader, *others = (
             Team(device, rank, len(devices), len(devices), address) for rank, device in enumerate(devices)
         )
-        for member in others:
-            # A fresh interpreter, unlike multiprocessing's spawn, does not run the user's script again.
-            command = [sys.executable, "-c", f"from {__name__} import follow; follow()"]
-            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
-            assert process.stdin
-            pickle.dump((member, work), process.stdin)
-            process.stdin.flush()
-        with leader.joined():
-            yield leader
+        followers = [stack.enter_context(_start(member, work)) for member in others]
+        for member, process in zip(others, followers):
+            if not process.stdout or not process.stdout.readline():  # or the leader would wait for it in vain
+                raise DarknetError(f"The process for {member.device} could not start. Its own message is above.")
+        try:
+            with leader.joined():
+                yield leader
+        except RuntimeError:
+            time.sleep(1)  # for a follower that is on its way out
+            if all(process.poll() is None for process in followers):
+                raise
+            raise DarknetError(
+                "Another device's process failed, as it says above. Resume from the last checkpoint."
+            ) from None
+
+
+def _start(member: Team, work: Callable[[Team], object]) -> subprocess.Popen:
+    """A fresh interpreter that imports as this one does. Multiprocessing's would rerun the user's script."""
+    script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import follow; follow()"
+    command = [sys.executable, "-c", script, *sys.path]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    assert process.stdin
+    pickle.dump((member, work), process.stdin)
+    process.stdin.flush()
+    return process
 
 
 def follow() -> None:
@@ -104,6 +121,8 @@ def follow() -> None:
         os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
+    print("ready", flush=True)
+    os.dup2(2, 1)  # nobody reads that pipe any more
     try:
         with team.joined():
             work(team)
@@ -111,3 +130,6 @@ def follow() -> None:
         pass
     except DarknetError as error:
         sys.exit(f"Error on {team.device}: {error}")
+    except RuntimeError:
+        time.sleep(3)  # if it came from the leader's leaving, `watch` ends this process first, and quietly
+        raise
