@@ -24,13 +24,6 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in it. Emulation is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
 def seed(device: torch.device, value: int) -> None:
     """Seed this device's generator, and no other. A CUDA device must be the current one."""
     {"cuda": torch.cuda, "mps": torch.mps}.get(device.type, torch.default_generator).manual_seed(value)

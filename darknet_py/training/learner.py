@@ -20,6 +20,15 @@ from darknet_py.training.optimiser import Optimiser
 from darknet_py.training.team import Team
 
 
+def fastest_precision(device: torch.device) -> str:
+    """bfloat16 where the hardware computes in it. Emulated, it is slower than float32."""
+    if device.type == "cpu":  # torch's own probe is private, and differs between its releases
+        from darknet_py.export.runtimes import core
+
+        return "bf16" if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "fp32"
+    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+
+
 class Outcome(NamedTuple):
     iteration: int
     rate: float

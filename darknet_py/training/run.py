@@ -11,13 +11,12 @@ from pathlib import Path
 
 import torch
 
-from darknet_py import devices
 from darknet_py.errors import DarknetError, notice
 from darknet_py.training import loader, schedule
 from darknet_py.training.backup import Backup
 from darknet_py.training.history import Step
 from darknet_py.training.job import Job
-from darknet_py.training.learner import Learner, Outcome, Pending
+from darknet_py.training.learner import Learner, Outcome, Pending, fastest_precision
 from darknet_py.training.progress import Progress
 from darknet_py.training.signals import ASKED, BROKEN_PIPE, StopRequest
 from darknet_py.training.state import State, read_state
@@ -38,7 +37,7 @@ class Run:
         self.state = team.agree(resumed or State(seed))
         self.state.seed = self.state.seed if job.settings.seed is None else seed
 
-        precision = job.settings.precision or ("bf16" if devices.has_bfloat16(team.device) else "fp32")
+        precision = job.settings.precision or fastest_precision(team.device)
         self.learner = Learner(job.network, team, precision, self.state.seed)
         self.learner.restore(self.state.memory, self.state.at_once)
         self.state.memory = {}
