@@ -17,6 +17,7 @@ from darknet_py.files import PathLike, atomic, read_bytes
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm"}
 Size = tuple[int, int]  # width, height
+REMAP_SIDE = 32767  # OpenCV's limit
 TIFF_WIDTH, TIFF_HEIGHT, EXIF_ORIENTATION = 256, 257, 274
 
 
@@ -121,6 +122,12 @@ def _taps(length: int, new_length: int) -> tuple[np.ndarray, np.ndarray]:
     return np.stack([before, np.minimum(before + 1, length - 1)]), (positions - before).astype(np.float32)
 
 
+@lru_cache(4)
+def _needed(size: Size, new_size: Size) -> np.ndarray:
+    """The places of the pixels that a resize reads, which in a large photo are few."""
+    return np.dstack(np.meshgrid(*(_taps(old, new)[0].ravel().astype(np.int16) for old, new in zip(size, new_size))))
+
+
 def _blend_rows(pixels: np.ndarray, neighbours: np.ndarray, share: np.ndarray) -> np.ndarray:
     first, second = (pixels[rows].astype(np.float32, copy=False) for rows in neighbours)
     second -= first
@@ -144,14 +151,15 @@ def resize(image: np.ndarray, size: Size, channels: int = 3) -> np.ndarray:
     It is bilinear with the corner pixels aligned, and has no antialiasing. OpenCV's resize aligns otherwise, and the
     warps of OpenCV 4 round positions to 1/32 pixel, which is enough to move scores.
     """
-    if WARPS_EXACTLY and image.size <= 24 * size[0] * size[1]:  # quicker, until converting every pixel costs more
+    if WARPS_EXACTLY and image.size <= 40 * size[0] * size[1]:  # quicker, until converting every pixel costs more
         return np.atleast_3d(_warp(in_channels(image, channels).astype(np.float32), size))
-    rows, down = _taps(image.shape[0], size[1])
-    if len(image) > rows.size:  # most rows of a large photo are never read
-        image, rows = image[rows.ravel()], np.arange(rows.size).reshape(rows.shape)
+    (rows, down), (columns, across) = _taps(image.shape[0], size[1]), _taps(image.shape[1], size[0])
+    if image.size > 3 * rows.size * columns.size and max(*image.shape, rows.size, columns.size) < REMAP_SIDE:
+        image = cv2.remap(image, _needed(image.shape[1::-1], size), None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        rows, columns = (np.arange(taps.size).reshape(taps.shape) for taps in (rows, columns))
     # Whole rows are quick to gather, so the columns are turned into rows for their pass.
-    columns = _blend_rows(in_channels(cv2.transpose(image), channels), *_taps(image.shape[1], size[0]))
-    return _blend_rows(np.atleast_3d(cv2.transpose(columns)), rows, down)
+    narrowed = _blend_rows(in_channels(cv2.transpose(image), channels), columns, across)
+    return _blend_rows(np.atleast_3d(cv2.transpose(narrowed)), rows, down)
 
 
 def letterboxed_size(size: Size, frame: Size) -> Size:

@@ -6,7 +6,7 @@ import numpy as np
 import plain_rules as plain
 import pytest
 from helpers import write
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -86,6 +86,8 @@ def test_tiny_and_thin_images_fit(fit, size):
 
 
 @given(st.integers(1, 40), st.integers(1, 40), sides, sides, seeds)
+@example(61, 47, 5, 3, 0)  # a large photo
+@example(40000, 2, 5, 3, 0)  # too wide for OpenCV to remap
 def test_resize_agrees_with_a_plain_loop(width, height, new_width, new_height, seed):
     image = np.random.default_rng(seed).integers(256, size=(height, width, 3), dtype=np.uint8)
     expected = np.zeros((new_height, new_width, 3))
