@@ -1,7 +1,10 @@
 """Schedules and augmentation: the formulas, and labels that stay on their objects."""
 
 import colorsys
+import multiprocessing
+import operator
 import random
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -178,3 +181,16 @@ def test_images_are_cached_only_if_they_fit(monkeypatch, share, cached):
     for index in (3, 1, 3, 1):
         np.testing.assert_array_equal(cache[index], read_image(paths[index]))
     assert cache.used.value == cached * 2 * 192 * 192 * 3
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_workers_fill_one_cache(monkeypatch, method):
+    context = multiprocessing.get_context(method)
+    monkeypatch.setattr(image_cache, "multiprocessing", context)
+    path = shutil.copy(shapes_folder() / "train/0000.jpg", "image.jpg")
+    cache, expected = image_cache.ImageCache([path]), read_image(path)
+    worker = context.Process(target=operator.getitem, args=(cache, 0))
+    worker.start()
+    worker.join()
+    write(path, "gone")
+    np.testing.assert_array_equal(cache[0], expected)

@@ -5,6 +5,7 @@ import multiprocessing
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from multiprocessing.heap import BufferWrapper
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +36,13 @@ class ImageCache:
         fits = needed <= SHARE * _free_memory() / processes
         # Arrays, unlike lists, are not copied into each forked worker by reference counting.
         self.paths = np.array([path.encode(errors="surrogateescape") for path in paths])
-        self.pixels = multiprocessing.RawArray(ctypes.c_uint8, needed if fits else 0)
+        self.pixels = BufferWrapper(needed if fits else 0)  # unlike a RawArray, it takes no memory until it is used
         self.places = multiprocessing.RawArray(ctypes.c_int64, 3 * len(paths))  # start, height, width
         self.used = multiprocessing.Value(ctypes.c_int64)
 
     def __getitem__(self, index: int) -> np.ndarray:
         """A BGR image, which the caller must not change."""
-        pixels, place = np.ctypeslib.as_array(self.pixels), slice(3 * index, 3 * index + 3)
+        pixels, place = np.frombuffer(self.pixels.create_memoryview(), np.uint8), slice(3 * index, 3 * index + 3)
         with self.used:
             start, height, width = self.places[place]
         if width:
