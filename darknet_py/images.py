@@ -155,7 +155,7 @@ def resize(image: np.ndarray, size: Size, channels: int = 3) -> np.ndarray:
         return np.atleast_3d(_warp(in_channels(image, channels).astype(np.float32), size))
     (rows, down), (columns, across) = _taps(image.shape[0], size[1]), _taps(image.shape[1], size[0])
     if image.size > 3 * rows.size * columns.size and max(*image.shape, rows.size, columns.size) < REMAP_SIDE:
-        image = cv2.remap(image, _needed(image.shape[1::-1], size), None, cv2.INTER_NEAREST)  # type: ignore[call-overload]
+        image = cv2.remap(image, _needed(image.shape[1::-1], size), None, cv2.INTER_NEAREST)
         rows, columns = (np.arange(taps.size).reshape(taps.shape) for taps in (rows, columns))
     # Whole rows are quick to gather, so the columns are turned into rows for their pass.
     narrowed = _blend_rows(in_channels(cv2.transpose(image), channels), columns, across)
