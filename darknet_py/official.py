@@ -158,7 +158,7 @@ def resolve(cfg: PathLike, weights: PathLike | None) -> Files:
     if weights is None:
         if not model:
             raise DarknetError(
-                f"{cfg}: a model comes first: a cfg with its weights file too, or an official name such as yolov2-tiny."
+                f"{cfg}: the model comes first. For a cfg, give its weights file too; or name one, such as yolov2-tiny."
             )
         if not MODELS[model].names:
             raise DarknetError(f"{model} is a backbone: pass it to training as the weights to start from.")
