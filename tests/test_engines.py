@@ -13,6 +13,7 @@ from helpers import model_files, write, write_cfg
 
 from darknet_py import Classifier, DarknetError, Detector, Network
 from darknet_py.evaluation import evaluate
+from darknet_py.formats.cfg import read_cfg
 from darknet_py.images import write_image
 from darknet_py.inference import building, cache, winograd
 
@@ -75,11 +76,7 @@ QUICK = ["pjreddie/yolov2-tiny", "alexeyab/yolov4-tiny", "rare/rare-keys"]
 def test_engine_agrees_with_pytorch(shared, monkeypatch, name):
     monkeypatch.setenv("DARKNET_PY_CACHE_MB", "0")
     files = recordings.cfg_of(name), recordings.write_seeded_weights(name, Path("seeded.weights"))
-    kind = (
-        Detector
-        if recordings.forward(name)["layers"][-1]["type"] in ("region", "yolo", "detection", "gaussian_yolo")
-        else Classifier
-    )
+    kind = Detector if Network(read_cfg(files[0])).box_heads else Classifier
     fast, reference = (kind(*files, device="cpu", engine=engine).engine for engine in (None, "torch"))
     files[1].unlink()
     x = (
