@@ -79,7 +79,7 @@ class Run:
         return loader.load(batches, orders, workers, pin=team.device.type == "cuda")
 
     def needs_weights(self, iteration: int) -> bool:
-        """Whether the weights of this very iteration are saved or scored."""
+        """Whether the weights of this very iteration are saved or scored. Every tenth may be saved by the clock."""
         last = iteration == self.network.options.max_batches
         return last or self.job.scores_at(iteration) or bool(self.backup.due(iteration)) or iteration % 10 == 0
 
