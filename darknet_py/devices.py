@@ -29,6 +29,11 @@ def seed(device: torch.device, value: int) -> None:
     {"cuda": torch.cuda, "mps": torch.mps}.get(device.type, torch.default_generator).manual_seed(value)
 
 
+def ran_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has a type for it."""
+    return any(words in str(error) for words in ("out of memory", "allocate memory", "not enough memory"))
+
+
 class _Switches:
     """Global settings that hold while any thread is inside, and are then put back."""
 

@@ -3,14 +3,25 @@
 import itertools
 import math
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import run, write
-from toys import BODY, CLASSIFIER, POOL, REGION, YOLO, conv, linear, shapes_folder, toy_cfg, toy_data
+from toys import (
+    BODY,
+    CLASSIFIER,
+    POOL,
+    REGION,
+    YOLO,
+    conv,
+    cut_copy,
+    linear,
+    toy_cfg,
+    toy_class_data,
+    toy_data,
+)
 
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.formats.weights import open_weights
@@ -80,24 +91,13 @@ def test_finished_weights_get_an_explanation_of_clear():
 
 
 def test_a_classifier_pretrains_a_detectors_backbone(notices):
-    for index, image in enumerate(sorted((shapes_folder() / "train").glob("*.jpg"))):
-        write(f"kinds/{'abcd'[index % 4]}/{image.name}", image.read_bytes())
-    write("kinds.data", "train=kinds\nvalid=kinds\ntop=2")
+    toy_class_data()
+    image = "kinds/a/0000.jpg"
     cfg = toy_cfg(CLASSIFIER, "angle=7 aspect=.75 min_crop=32 max_crop=48", "kinds.cfg")
     out = run("classifier", "train", "kinds.data", cfg, "-topk").out
     assert re.search(rf"^6, 1.000: {NUMBER}, {NUMBER} avg", out, re.M) and "top 1: " in out
-    run(
-        "classifier",
-        "train",
-        "kinds.data",
-        cfg,
-        "backup/kinds.weights",
-        "-clear",
-        "--set",
-        "net.width=64",
-        "--set",
-        "net.height=64",
-    )
+    larger = ["--set", "net.width=64", "--set", "net.height=64"]
+    run("classifier", "train", "kinds.data", cfg, "backup/kinds.weights", "-clear", *larger)
     assert len(run("classifier", "predict", "kinds.data", cfg, "backup/kinds.weights", image).out.splitlines()) == 2
     run("partial", cfg, "backup/kinds.weights", "kinds.conv.7", 7)
 
@@ -268,13 +268,6 @@ def test_a_key_that_training_cannot_honour_is_refused_there_only():
     assert Network.from_cfg(cfg)(torch.zeros(2, 3, 32, 32))[0].shape == (2, 18, 4, 4)
     with pytest.raises(DarknetError, match=r"toy.cfg:\d+: training with adversarial_lr"):
         train(toy_data(), cfg)
-
-
-def cut_copy(part):
-    """A .data file whose `part` has one JPEG that is cut short."""
-    shutil.copytree(shapes_folder() / part, part)
-    write(f"{part}/0001.jpg", Path(f"{part}/0001.jpg").read_bytes()[:1500])
-    return write("toy.data", f"{part}={part}\n{toy_data().read_text()}")
 
 
 def test_an_unreadable_image_saves_the_run_before_it_ends():

@@ -1,18 +1,15 @@
-"""Training in real processes: several devices, signals, kills and a full disk."""
+"""Training in real processes: signals, kills and a full disk."""
 
-import contextlib
 import os
 import random
 import resource
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import pytest
+from processes import finish, started, wait_for_an_iteration
 from toys import toy_cfg, toy_data
 
 from darknet_py import Network
@@ -20,52 +17,11 @@ from darknet_py.formats.weights import open_weights
 from darknet_py.training import train
 from darknet_py.training.state import read_state
 
-ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-TRAIN = ["-m", "darknet_py", "detector", "train"]
 
-
-@contextlib.contextmanager
-def started(*arguments, **options):
-    command = [sys.executable, *TRAIN, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **pipes, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def finish(*arguments):
-    with started(*arguments) as process:
-        errors = process.communicate(timeout=200)[1]
-    assert process.returncode == 0, errors
-    return errors
-
-
-def wait_for_an_iteration(process):
-    assert any(" avg" in line for line in process.stdout), process.stderr.read()
-
-
-def floats(path):
-    return np.fromfile(path, "<f4", offset=20)
-
-
-@pytest.mark.parametrize("launcher, net", [("ours", "batch=6 subdivisions=3"), ("torchrun", "batch=8 subdivisions=4")])
-def test_two_processes_end_at_the_weights_of_one(launcher, net):
-    flags = ["--seed", "3", "--precision", "fp32"]
-    one = train(toy_data(backup="one"), toy_cfg(net=net), seed=3, precision="fp32")
-    if launcher == "ours":
-        assert finish(toy_data(), "toy.cfg", "--device", "cpu,cpu", *flags).count("Training toy") == 1
-    else:
-        run = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-        command = [sys.executable, *run, *TRAIN, toy_data(), "toy.cfg", "--device", "cpu", *flags]
-        subprocess.run(command, env=os.environ | ENVIRONMENT, check=True, timeout=200)
-    np.testing.assert_allclose(floats("backup/toy_final.weights"), floats(one.weights), atol=1e-5)
-    losses = [step.loss for step in read_state(Path("backup/toy_final.weights")).history]
-    np.testing.assert_allclose(losses, [step.loss for step in one.history], rtol=1e-4)
-
-
-@pytest.mark.parametrize("number, flags", [(signal.SIGINT, ["--workers=1"]), (signal.SIGTERM, ["--device=cpu,cpu"])])
+@pytest.mark.parametrize(
+    "number, flags",
+    [(signal.SIGINT, ["--workers=1"]), (signal.SIGTERM, ["--device=cpu,cpu"]), (signal.SIGHUP, ["--workers=1"])],
+)
 def test_a_signal_saves_and_exits(number, flags):
     with started(toy_data("savelast=99999"), toy_cfg(net="max_batches=99999"), *flags) as process:
         wait_for_an_iteration(process)
@@ -109,14 +65,6 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole():
         errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and "cannot write it" in errors and "Traceback" not in errors
     assert 4 * read_state(checkpoint).history[-1].iteration == Network.from_cfg("toy.cfg", checkpoint, whole=True).seen
-
-
-def test_a_follower_that_dies_ends_the_run_with_a_message():
-    with started(toy_data(), toy_cfg(net="max_batches=99999"), "--device=cpu,cpu") as process:
-        wait_for_an_iteration(process)
-        psutil.Process(process.pid).children()[0].kill()
-        errors = process.communicate(timeout=60)[1]
-    assert process.returncode == 1 and "Another device's process failed" in errors and "Traceback" not in errors
 
 
 def test_a_closed_pipe_saves_and_exits():

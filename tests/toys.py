@@ -1,6 +1,7 @@
 """Very small networks and datasets, for tests that train."""
 
 import functools
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -47,3 +48,16 @@ def toy_data(extra="", path="toy.data", backup="backup"):
     root = shapes_folder()
     lines = f"classes={len(NAMES)}\ntrain={root}/train\nvalid={root}/valid\nnames={root}/shapes.names\nbackup={backup}"
     return write(path, f"{lines}\n{extra}\n")
+
+
+def toy_class_data(backup="backup"):
+    for index, image in enumerate(sorted((shapes_folder() / "train").glob("*.jpg"))):
+        write(f"kinds/{'abcd'[index % 4]}/{image.name}", image.read_bytes())
+    return write("kinds.data", f"train=kinds\nvalid=kinds\ntop=2\nbackup={backup}")
+
+
+def cut_copy(part):
+    """A .data file whose `part` has one JPEG that is cut short."""
+    shutil.copytree(shapes_folder() / part, part)
+    write(f"{part}/0001.jpg", Path(f"{part}/0001.jpg").read_bytes()[:1500])
+    return write("toy.data", f"{part}={part}\n{toy_data().read_text()}")

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from darknet_py import devices, flow
-from darknet_py.errors import DarknetError, notice
+from darknet_py.errors import DarknetError
 from darknet_py.layers.batchnorm import MOMENTUM, Normalised
 from darknet_py.network import Network
 from darknet_py.training import schedule
@@ -35,6 +35,7 @@ class Outcome(NamedTuple):
     loss: float
     skipped: bool  # for a loss or gradient that was not finite
     stop: int  # the highest of the team's requests
+    at_once: int  # the lowest of the team's numbers of images in a pass
     head_lines: list[str]
 
 
@@ -50,21 +51,23 @@ class Pending:
     def wait(self) -> Outcome:
         if self.arrived:
             self.arrived.synchronize()
-        loss, stop, skipped, *rest = self.values.tolist()
+        loss, stop, at_once, skipped, *rest = self.values.tolist()
         values = iter(rest)
         lines = [head.report({name: next(values) for name in named}) for head, named in self.figures]
-        return Outcome(self.iteration, self.rate, loss, bool(skipped), int(stop), [line for line in lines if line])
+        return Outcome(
+            self.iteration, self.rate, loss, bool(skipped), int(stop), int(at_once), [line for line in lines if line]
+        )
 
 
 class _Loss(nn.Module):
-    """DDP watches `forward`."""
+    """DDP watches `forward`. It is shown no buffers, or it would broadcast them, and no pass could be tried again."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = network
+        self.learned, self.loss = nn.ParameterList(network.parameters()), network.loss
 
     def forward(self, images: Tensor, truths: Tensor) -> Tensor:
-        return self.network.loss(images, truths)
+        return self.loss(images, truths)
 
 
 class Learner:
@@ -79,6 +82,8 @@ class Learner:
         if not self.mini_batch:
             raise DarknetError(f"{network.config.path}: batch={self.batch} is too small for {team.size} devices.")
         self.at_once = self.mini_batch  # lowered if memory runs out
+        self.fitted = 0  # the largest image, in bytes, for which memory is known to last
+        self.exchanging = False
         normalised = [layer for layer in network.layers if isinstance(layer, Normalised) and layer.scale is not None]
         self.statistics = [array for layer in normalised if layer.training for array in (layer.mean, layer.variance)]
 
@@ -87,6 +92,10 @@ class Learner:
             self.module = DistributedDataParallel(
                 self.module, find_unused_parameters=flow.has_idle_weights(network.context)
             )
+
+    def close(self) -> None:
+        """Let go of the team's threads, which a traceback would otherwise keep until the process exits."""
+        del self.module
 
     @property
     def subdivisions(self) -> int:
@@ -101,66 +110,72 @@ class Learner:
 
     def step(self, batches: Sequence[MiniBatch], stop: int = 0) -> Pending:
         """Train on this process's mini-batches of the next iteration. `stop` is passed on to the whole team."""
-        network, seen = self.network, self.network.seen
-        iteration, before = seen // self.batch + 1, self._flat_statistics()
+        network, seen, size = self.network, self.network.seen, batches[0].pixels[0].numel()
+        iteration, before, together = seen // self.batch + 1, self._flat_statistics(), self.team.size > 1
         with devices.cuda_settings(self.team.device):
-            while (learned := self._try(batches, iteration, seen)) is None:
+            if together and size > self.fitted:  # an exchange cannot be taken back, so a larger size is tried alone
+                self._gather(batches, seen, before, exchange=False)
                 self._set_statistics(before)
-                self._use_less_memory()
-            network.seen, (loss, figures) = seen + self.batch, learned
-            totals, statistics = torch.stack([loss, loss.new_full((), stop)]), self._flat_statistics()
-            if self.team.size > 1:
-                totals, statistics = self._combined(totals, before, statistics, len(batches))
+                self.fitted = size
+            loss, figures = self._gather(batches, seen, before, exchange=together)
+            network.seen, statistics = seen + self.batch, self._flat_statistics()
+            totals = torch.stack([loss, loss.new_full((), stop), loss.new_full((), self.at_once)])
+            if together:
+                passes = len(batches) * self.mini_batch // self.at_once
+                totals, statistics = self._combined(totals, before, statistics, passes)
             rate = schedule.rate(network.options, iteration, self.seed)
             skipped = self.optimiser.step(iteration, rate, totals[0] + 0 * statistics.sum())
             self._set_statistics(before.where(skipped, statistics))
             return Pending(iteration, rate, torch.cat([totals, skipped[None]]), figures)
 
-    def _try(self, batches: Sequence[MiniBatch], iteration: int, seen: int) -> tuple[Tensor, list] | None:
-        """Gather gradients, and return this process's share of the loss, or None if memory ran out."""
+    def _gather(self, batches: Sequence[MiniBatch], seen: int, before: Tensor, exchange: bool) -> tuple[Tensor, list]:
+        """Gather gradients, in smaller passes for as long as memory runs out. Returns this process's loss."""
+        while True:
+            try:
+                return self._passes(batches, seen, exchange)
+            except RuntimeError as error:
+                if not devices.ran_out_of_memory(error):
+                    raise
+            smaller, trouble = _divisor(self.mini_batch, self.at_once - 1), f"{self.team.device} ran out of memory"
+            if not smaller:
+                raise DarknetError(f"{trouble} with one image in a pass. Lower width and height.")
+            if self.exchanging:
+                remedy = f"Resume from the last checkpoint with --set net.subdivisions={self.batch // smaller}"
+                raise DarknetError(f"{trouble} while gradients were being exchanged. {remedy}.")
+            self.at_once = smaller
+            self._set_statistics(before)
+
+    def _passes(self, batches: Sequence[MiniBatch], seen: int, exchange: bool) -> tuple[Tensor, list]:
         network, team, share = self.network, self.team, self.at_once / self.batch
         pieces = [piece for batch in batches for piece in batch.split(self.at_once)]
+        iteration, self.exchanging = seen // self.batch + 1, False
         network.seen = seen + team.parts(self.subdivisions).start * self.mini_batch
         total, figures = torch.zeros((), device=team.device), []
         self.optimiser.clear()
-        try:
-            for piece in pieces:
-                network.seen += self.at_once
-                devices.seed(
-                    team.device, schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63)
-                )
-                waits = isinstance(self.module, DistributedDataParallel) and piece is not pieces[-1]
-                with self.module.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                    with devices.autocast(team.device, self.precision):
-                        loss = self.module(piece.images(team.device), piece.truths)
-                    if loss.requires_grad:
-                        (loss * (share * team.size)).backward()  # DDP takes the mean over processes
-                total += loss.detach() * share
-                figures += network.figures
-        except RuntimeError as error:
-            # Only CUDA has a type for it.
-            if not any(words in str(error) for words in ("out of memory", "allocate memory", "not enough memory")):
-                raise
-            return None
+        for piece in pieces:
+            network.seen += self.at_once
+            devices.seed(team.device, schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63))
+            shared = exchange and piece is pieces[-1]
+            with self.module.no_sync() if team.size > 1 and not shared else nullcontext():  # type: ignore[operator]
+                with devices.autocast(team.device, self.precision):
+                    loss = self.module(piece.images(team.device), piece.truths)
+                self.exchanging = shared
+                if loss.requires_grad:
+                    (loss * (share * team.size)).backward()  # DDP takes the mean over processes
+            total += loss.detach() * share
+            figures += network.figures
         return total, figures
 
-    def _use_less_memory(self) -> None:
-        smaller = _divisor(self.mini_batch, self.at_once - 1)
-        if not smaller or self.team.size > 1:  # the others may already be exchanging this iteration's gradients
-            remedy = f"Use --set net.subdivisions={self.batch // smaller}" if smaller else "Lower width and height"
-            raise DarknetError(f"{self.team.device} ran out of memory with {self.at_once} images at once. {remedy}.")
-        self.at_once = smaller
-        notice(f"Out of memory: going on with subdivisions={self.batch // smaller}. The batch is still {self.batch}.")
-
-    def _combined(self, totals: Tensor, before: Tensor, after: Tensor, done: int) -> tuple[Tensor, Tensor]:
-        """Sum the team's losses, and leave the rolling statistics as one process would after all mini-batches."""
-        keep, later = 1 - MOMENTUM, self.subdivisions - self.team.parts(self.subdivisions).stop
-        flags = totals.new_zeros(self.team.size)
-        flags[self.team.rank] = totals[1]
-        summed = torch.cat([totals[:1], flags, (after - keep**done * before) * keep**later])
-        dist.all_reduce(summed)
-        loss, flags, gained = summed.split([1, self.team.size, len(before)])
-        return torch.stack([loss[0], flags.max()]), gained + keep**self.subdivisions * before
+    def _combined(self, totals: Tensor, before: Tensor, after: Tensor, passes: int) -> tuple[Tensor, Tensor]:
+        """The team's totals, and the rolling statistics as one process would leave them after everyone's passes."""
+        kept = totals.new_full([1], (1 - MOMENTUM) ** passes)
+        mine = torch.cat([totals, kept, after - kept * before])
+        rows = [torch.empty_like(mine) for _ in range(self.team.size)]
+        dist.all_gather(rows, mine)
+        losses, stops, at_once, kept, gained = torch.stack(rows).split([1, 1, 1, 1, len(before)], 1)
+        for factor, gain in zip(kept, gained):
+            before = factor * before + gain
+        return torch.stack([losses.sum(), stops.max(), at_once.min()]), before
 
     def _flat_statistics(self) -> Tensor:
         return torch.cat([torch.zeros(0, device=self.team.device), *self.statistics])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import fields
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +19,10 @@ from darknet_py.formats.data import Data
 from darknet_py.network import Network
 from darknet_py.training.history import History
 from darknet_py.training.job import Job, Settings
+from darknet_py.training.launch import assemble
 from darknet_py.training.run import Callback, Run
-from darknet_py.training.signals import ASKED, Interrupted
-from darknet_py.training.team import Team, assemble
+from darknet_py.training.signals import SIGNALLED, Interrupted
+from darknet_py.training.team import Team
 
 
 class Training(NamedTuple):
@@ -79,18 +79,7 @@ def _train(settings: Settings, callback: Callback | None, team: Team) -> Trainin
         run = Run(Job(settings), team, seed, callback, stack)
         network, stop, pending = run.network, 0, None
 
-        for iteration in run.iterations():
-            try:
-                batches = list(islice(run.batches, len(run.parts)))
-            except DarknetError as error:
-                if iteration == run.first or not team.leads:
-                    raise
-                if pending:
-                    run.record(pending, current=True)
-                run.save([run.backup.last])
-                raise DarknetError(
-                    f"{error}\nTraining was saved. To go on, pass {run.backup.last} as the weights."
-                ) from None
+        for iteration, batches in run.batches():
             if run.progress and iteration == run.first:
                 run.progress.save_batch(batches, run.job.names or ())
             earlier, pending = pending, run.learner.step(batches, run.request.value)
@@ -103,8 +92,11 @@ def _train(settings: Settings, callback: Callback | None, team: Team) -> Trainin
                 break
 
         finished = network.context.iteration == network.options.max_batches
-        run.save([run.backup.final if finished else run.backup.last])
-    if stop > ASKED and not finished:
-        raise Interrupted(stop, run.backup.last)
-    best = run.backup.best if run.state.best >= 0 else None
-    return Training(run.backup.final if finished else run.backup.last, best, run.state.history, network.eval())
+        saved = run.backup.final if finished else run.backup.last
+        run.save([saved])
+        failure = max(team.collect(run.failure))
+    if stop > SIGNALLED and not finished:
+        raise Interrupted(stop - SIGNALLED, saved)
+    if failure and team.leads:
+        raise DarknetError(f"{failure}\nTraining was saved. To go on, pass {saved} as the weights.")
+    return Training(saved, run.backup.best if run.state.best >= 0 else None, run.state.history, network.eval())

@@ -3,10 +3,11 @@
 import gc
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 import torch
@@ -24,6 +25,7 @@ from darknet_py.training.team import Team
 
 Callback = Callable[[Step], object]
 MOST_SKIPPED = 10  # updates in a row
+AHEAD = 2  # iterations: on a GPU, that many still run after a request to stop
 SAVE_SECONDS = 600  # between checkpoints at most, however slow the iterations
 
 
@@ -38,11 +40,11 @@ class Run:
         self.state.seed = self.state.seed if job.settings.seed is None else seed
 
         precision = job.settings.precision or fastest_precision(team.device)
-        self.learner = Learner(job.network, team, precision, self.state.seed)
+        self.learner = stack.enter_context(closing(Learner(job.network, team, precision, self.state.seed)))
         self.learner.restore(self.state.memory, self.state.at_once)
         self.state.memory = {}
         self.first, self.parts = self.network.context.iteration + 1, team.parts(self.learner.subdivisions)
-        self.batches = stack.enter_context(closing(self._load()))
+        self.loaded, self.failure = stack.enter_context(closing(self._load())), ""
         notice(
             f"Training {self.backup.base} on {len(job.samples):,} images from iteration {self.first:,}: "
             f"{self.network.dialect.name} dialect, {team.device}{f' and {team.size - 1} more' * (team.size > 1)}, "
@@ -58,9 +60,24 @@ class Run:
                 closing(Progress(self.backup, self.state.history, job.settings.verbose))
             )
         self.request = stack.enter_context(StopRequest().listening())
+        self.at_once = self.learner.at_once
         self.skipped, self.recorded, self.saved = 0, time.perf_counter(), time.perf_counter()
 
-    def iterations(self) -> Iterator[int]:
+    def batches(self) -> Iterator[tuple[int, list[loader.MiniBatch]]]:
+        """Each iteration with its mini-batches. They are read ahead, so a bad image stops the team as a signal does."""
+        ready: deque[tuple[int, list[loader.MiniBatch]]] = deque()
+        try:
+            for iteration in self._iterations():
+                ready.append((iteration, list(islice(self.loaded, len(self.parts)))))
+                if len(ready) > AHEAD:
+                    yield ready.popleft()
+        except DarknetError as error:
+            if len(ready) < AHEAD:  # nothing has been learned yet
+                raise
+            self.failure, self.request.value = str(error), self.request.value or ASKED
+        yield from ready
+
+    def _iterations(self) -> Iterator[int]:
         last = self.network.options.max_batches
         return iter(range(self.first, last + 1)) if last else count(self.first)
 
@@ -70,7 +87,7 @@ class Run:
         batches = loader.MiniBatches(job.samples, augmenter, seed, team.device.type != "cpu", team.here)
         orders = (
             loader.Order(iteration, part, self.learner.mini_batch, schedule.input_size(self.network, iteration, seed))
-            for iteration in self.iterations()
+            for iteration in self._iterations()
             for part in self.parts
         )
         workers = (
@@ -128,6 +145,10 @@ class Run:
         return math.nan, ""
 
     def _watch(self, outcome: Outcome) -> None:
+        if outcome.at_once < self.at_once:  # what one process had to do, all do
+            self.at_once, batch = outcome.at_once, self.learner.batch
+            self.learner.at_once = min(self.learner.at_once, self.at_once)
+            notice(f"Out of memory: going on with subdivisions={batch // self.at_once}. The batch is still {batch}.")
         self.skipped = self.skipped + 1 if outcome.skipped else 0
         if self.skipped >= MOST_SKIPPED:
             net = self.network.options

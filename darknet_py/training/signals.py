@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
-ASKED = 1  # by a callback; a signal's request is its number, which is higher
-BROKEN_PIPE = 13  # SIGPIPE, which Python turns into an exception
+# Of a team's requests, the highest counts.
+ASKED = 1  # by a callback, or by a loader that failed
+SIGNALLED = 128  # plus the signal's number
+BROKEN_PIPE = SIGNALLED + 13  # SIGPIPE, which Python turns into an exception
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,9 +27,9 @@ class StopRequest:
     @contextmanager
     def listening(self) -> Iterator["StopRequest"]:
         def handle(number: int, frame: FrameType | None) -> None:
-            if number == self.value == signal.SIGINT:  # pressed twice: the user will not wait
+            if number == self.value - SIGNALLED == signal.SIGINT:  # pressed twice: the user will not wait
                 raise KeyboardInterrupt
-            self.value = number
+            self.value = SIGNALLED + number
 
         numbers = [signal.SIGINT, signal.SIGTERM]
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # unless under nohup

@@ -1,24 +1,16 @@
-"""The processes of one run: this one alone, those that `torchrun` started, or one for each device, started here."""
+"""The processes of one run, and how they agree."""
 
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+import importlib
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
-from darknet_py.devices import choose_device
-from darknet_py.errors import DarknetError, log
+from darknet_py.errors import log
 
 T = TypeVar("T")
 PATIENCE = timedelta(hours=2)  # the others wait while the leader scores a validation set
@@ -37,6 +29,10 @@ class Team:
         """Only the leader writes and speaks."""
         return self.rank == 0
 
+    @property
+    def backend(self) -> str:
+        return "nccl" if self.device.type == "cuda" and dist.is_nccl_available() else "gloo"
+
     def parts(self, count: int) -> range:
         """This process's mini-batches among those of an iteration."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
@@ -48,88 +44,30 @@ class Team:
             dist.broadcast_object_list(values)
         return values[0]
 
+    def collect(self, value: T) -> list[T]:
+        """Everyone's value."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
     @contextmanager
     def joined(self) -> Iterator["Team"]:
-        with ExitStack() as stack:
-            if self.size > 1:
-                if self.device.type == "cuda":
-                    stack.enter_context(torch.cuda.device(self.device))
-                backend = "nccl" if self.device.type == "cuda" and dist.is_nccl_available() else "gloo"
-                dist.init_process_group(backend, self.address, PATIENCE, self.size, self.rank)
-                stack.callback(dist.destroy_process_group)
-                stack.callback(setattr, log, "disabled", log.disabled)
-                log.disabled = not self.leads
+        if self.size == 1:
             yield self
-
-
-@contextmanager
-def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Iterator[Team]:
-    """Yield this process's place. For several devices it leads, and each of the others runs `work`."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
-        rank, size, local, here = (
-            int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-        )
-        device = choose_device(names[local % len(names)])
-        device = choose_device(f"cuda:{local}") if device.type == "cuda" and len(names) < here else device
-        with Team(device, rank, size, here).joined() as team:
-            yield team
-        return
-    devices = [choose_device(name) for name in names]
-    if len(devices) == 1:
-        yield Team(devices[0])
-        return
-    if len({device.type for device in devices}) > 1 or (devices[0].type != "cpu" and len(set(devices)) < len(devices)):
-        raise DarknetError(f"Name each GPU once, and do not mix kinds of device: {', '.join(map(str, devices))}.")
-    with ExitStack() as stack:
-        address = Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting").as_uri()
-        leader, *others = (
-            Team(device, rank, len(devices), len(devices), address) for rank, device in enumerate(devices)
-        )
-        followers = [stack.enter_context(_start(member, work)) for member in others]
-        for member, process in zip(others, followers):
-            if not process.stdout or not process.stdout.readline():  # or the leader would wait for it in vain
-                raise DarknetError(f"The process for {member.device} could not start. Its own message is above.")
-        try:
-            with leader.joined():
-                yield leader
-        except RuntimeError:
-            time.sleep(1)  # for a follower that is on its way out
-            if all(process.poll() is None for process in followers):
+            return
+        # Imported later, its default arguments would keep the group's threads alive, and they can abort the exit.
+        importlib.import_module("torch.distributed.nn")
+        with ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
+            dist.init_process_group(self.backend, self.address, PATIENCE, self.size, self.rank)
+            stack.callback(dist.destroy_process_group)
+            stack.callback(setattr, log, "disabled", log.disabled)
+            log.disabled = not self.leads
+            try:
+                yield self
+            except Exception:
+                if hasattr(dist.ProcessGroup, "abort"):  # from torch 2.7, where leaving in order waits for the others
+                    dist.group.WORLD.abort()  # type: ignore[union-attr]
                 raise
-            raise DarknetError(
-                "Another device's process failed, as it says above. Resume from the last checkpoint."
-            ) from None
-
-
-def _start(member: Team, work: Callable[[Team], object]) -> subprocess.Popen:
-    """A fresh interpreter that imports as this one does. Multiprocessing's would rerun the user's script."""
-    script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import follow; follow()"
-    command = [sys.executable, "-c", script, *sys.path]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-    assert process.stdin
-    pickle.dump((member, work), process.stdin)
-    process.stdin.flush()
-    return process
-
-
-def follow() -> None:
-    """The whole life of a process that `assemble` started. It ends when the leader closes its input, or dies."""
-    team, work = pickle.load(sys.stdin.buffer)
-
-    def watch() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
-    print("ready", flush=True)
-    os.dup2(2, 1)  # nobody reads that pipe any more
-    try:
-        with team.joined():
-            work(team)
-    except KeyboardInterrupt:
-        pass
-    except DarknetError as error:
-        sys.exit(f"Error on {team.device}: {error}")
-    except RuntimeError:
-        time.sleep(3)  # if it came from the leader's leaving, `watch` ends this process first, and quietly
-        raise
