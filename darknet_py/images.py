@@ -23,7 +23,7 @@ TIFF_WIDTH, TIFF_HEIGHT, EXIF_ORIENTATION = 256, 257, 274
 
 class ImageInfo(NamedTuple):
     size: Size  # upright
-    rotated: bool  # by EXIF, so the stored pixels lie otherwise
+    orientation: int  # EXIF's, from 1 to 8: above 1, the stored pixels lie otherwise
 
 
 def image_info(path: PathLike, data: bytes | None = None) -> ImageInfo:
@@ -44,7 +44,7 @@ def image_info(path: PathLike, data: bytes | None = None) -> ImageInfo:
         raise _unreadable(path, getattr(error, "strerror", None)) from None
     if size[0] * size[1] > limits.PIXELS:
         raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.")
-    return ImageInfo((size[1], size[0]) if turn in (5, 6, 7, 8) else size, turn in range(2, 9))
+    return ImageInfo((size[1], size[0]) if turn in (5, 6, 7, 8) else size, turn if turn in range(2, 9) else 1)
 
 
 def _unreadable(path: PathLike, reason: str | None = None) -> DarknetError:

@@ -48,7 +48,7 @@ def test_exif_rotation_is_the_same_everywhere(kind, turn):
     Image.fromarray(stored).convert("RGB").save(f"a.{kind}", exif=exif, lossless=True)
     turned = stored.T if turn > 4 else stored
     upright = [turned, turned[:, ::-1], turned[::-1, ::-1], turned[::-1]][(turn - 1) % 4]
-    assert image_info(f"a.{kind}") == (upright.shape[::-1], turn > 1)
+    assert image_info(f"a.{kind}") == (upright.shape[::-1], turn)
     with Image.open(f"a.{kind}") as opened:
         for image in (read_image(f"a.{kind}"), as_image(opened)):
             np.testing.assert_allclose(image[..., 0], upright, atol=4)

@@ -117,9 +117,12 @@ def test_annotations_give_the_ids():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: write("instances.json", '{\n"images": ['), "instances.json:2: this is not JSON"),
+        (lambda: write("instances.json", '{\n"images": ['), "instances.json:2: this is not valid json"),
         (lambda: write("instances.json", "[]"), "not a COCO instances file"),
-        (lambda: instances({"0.png": 1}, {"cat": 1, "dog": 2}, [(1, 1, [0, 0, 5])]), "bbox of four numbers"),
+        (
+            lambda: instances({"0.png": 1}, {"cat": 1, "dog": 2}, [(1, 1, [0, 0, 5])]),
+            r"annotations\[0\]: a box needs four numbers",
+        ),
         (lambda: instances({"1.png": 1}, {"cat": 1, "dog": 2}), "0 images named '0.png'"),
         (lambda: instances({"0.png": 1}, {"dog": 1, "kitten": 2}), "'cat' has no category"),
         (lambda: instances({"0.png": 1}, {"cat": 1, "dog": 2}), "no box for these images"),

@@ -1,17 +1,15 @@
 """What the annotation formats share: boxes in pixels become Darknet's, relative to the upright image."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, Remarks
-from darknet_py.formats.labels import format_labels
-from darknet_py.images import EXIF_ORIENTATION, image_info
+from darknet_py.errors import Remarks
+from darknet_py.formats.labels import Four, format_labels
+from darknet_py.images import image_info
 
-Four = tuple[float, float, float, float]
 # COCO's names for the classes that Darknet's coco.names spells as VOC does.
 VOC_SPELLING = {
     "airplane": "aeroplane",
@@ -41,32 +39,22 @@ def one_line(text: str) -> str:
     return " ".join(re.sub("[\0-\x1f\ud800-\udfff\ufeff\ufffd]", " ", text).split())
 
 
-def four_numbers(values: object, where: str) -> Four:
-    try:
-        a, b, c, d = map(float, values if isinstance(values, list) else [])
-        if all(map(math.isfinite, (a, b, c, d))):
-            return a, b, c, d
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise DarknetError(f"{where}: a box needs four numbers, but this one has {str(values)[:80]}. Correct it.")
-
-
 def placed(item: Annotated, stated: Sequence[object], remarks: Remarks) -> Annotated | None:
     """The item with its boxes relative to the upright image, or None if there is no telling where they lie.
 
     `stated` is the width and height that the annotation gives, which shows what its author saw.
     """
-    (width, height), rotated = image_info(item.image)
+    (width, height), orientation = image_info(item.image)
     size, turn = _stated_size(stated), 1
     if size and size != (width, height) and size == (height, width):
-        if not rotated:
+        if orientation == 1:
             remarks.add("images whose annotation has width and height swapped are left out", item.image)
             return None
-        turn = _orientation(item.image)
+        turn = orientation
         remarks.add("boxes drawn before EXIF rotation are turned with their image", item.image)
     elif size and size != (width, height):
         remarks.add("images of another size than their annotation states are taken to have been resized", item.image)
-    elif rotated and not (size and width != height and _orientation(item.image) > 4):
+    elif orientation > 1 and not (size and width != height and orientation > 4):
         remarks.add("boxes are taken to be drawn after EXIF rotation, which the size cannot confirm", item.image)
     width, height = size or (width, height)
 
@@ -93,13 +81,6 @@ def _stated_size(stated: Sequence[object]) -> tuple[int, int] | None:
     except (ValueError, OverflowError):
         return None
     return (width, height) if width > 0 and height > 0 else None
-
-
-def _orientation(path: Path) -> int:
-    from PIL import Image
-
-    with Image.open(path) as image:
-        return image.getexif().get(EXIF_ORIENTATION, 1)
 
 
 def _turned(x: float, y: float, width: float, height: float, turn: int) -> Four:

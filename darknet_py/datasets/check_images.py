@@ -40,7 +40,7 @@ def check_images(samples: Samples, findings: Findings) -> dict[str, Picture]:
             findings.error(picture)
             continue
         pictures[path] = picture
-        if picture.info.rotated:
+        if picture.info.orientation > 1:
             findings.notice(
                 f"{path}: this photo has EXIF rotation. It is turned upright, so its labels must be those of the "
                 "upright photo: look at them with --draw."

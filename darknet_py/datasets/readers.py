@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_py.datasets.annotations import Annotated, Box, placed
-from darknet_py.datasets.coco_json import read_coco
+from darknet_py.datasets.annotations import Annotated, Box, one_line, placed
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.voc_xml import read_voc
 from darknet_py.errors import DarknetError, Remarks
+from darknet_py.formats.coco import Coco, Id, read_coco
 from darknet_py.formats.labels import find_labels, read_labels
 
 
@@ -41,11 +41,27 @@ def _coco(files: list[Path], reading: Reading) -> None:
     files = [path for path in files if path.suffix.lower() == ".json"]
     # COCO's own download also has captions and keypoints, for the same images.
     for path in [path for path in files if path.name.startswith("instances")] or files:
-        if coco := read_coco(path):
-            for key, name in coco.categories.items():  # files may disagree on ids, so boxes go by name
-                reading.categories.setdefault(name, key)
-            for image in coco.images:
-                reading.add(path, [image.file_name], image.size, image.boxes)
+        if (coco := read_coco(path)) and coco.boxes is not None:
+            _add_coco(coco, reading)
+
+
+def _add_coco(coco: Coco, reading: Reading) -> None:
+    """Files may disagree on ids, so boxes go by name. Crowds count as difficult."""
+    names = {key: one_line(name) or str(key) for key, name in coco.categories.items()}
+    for key, name in names.items():
+        reading.categories.setdefault(name, key)
+    boxes: dict[Id, list[Box]] = {key: [] for key in coco.images}
+    for number, box in enumerate(coco.boxes or ()):
+        for kind, key, known in (("image_id", box.image, boxes), ("category_id", box.category, names)):
+            if key not in known:
+                where = f"{coco.path}, annotations[{number}]"
+                raise DarknetError(f"{where}: its {kind} {key!r} is not defined in this file. Correct it.")
+        left, top, width, height = box.bbox
+        boxes[box.image].append(
+            Box(names[box.category], (left, top, left + width, top + height), box.crowd or box.ignore)
+        )
+    for key, image in coco.images.items():
+        reading.add(coco.path, [image.file_name], image.size, boxes[key])
 
 
 def _voc(files: list[Path], reading: Reading) -> None:

@@ -7,9 +7,10 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from darknet_py import limits
-from darknet_py.datasets.annotations import Box, four_numbers, one_line
+from darknet_py.datasets.annotations import Box, one_line
 from darknet_py.errors import DarknetError, Place
 from darknet_py.files import legible, read_bytes, read_text
+from darknet_py.formats.labels import four_numbers
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from darknet_py.boxes import to_xyxy
 from darknet_py.errors import DarknetError
-from darknet_py.evaluation.coco_ids import Annotations, Ids, box_record, coco_ids, read_annotations
+from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations
 from darknet_py.evaluation.inputs import Scored, as_data, valid_images
 from darknet_py.evaluation.result_files import coco_records
 from darknet_py.files import PathLike
+from darknet_py.formats.coco import Coco
 from darknet_py.formats.data import Data
 from darknet_py.images import Size
 from darknet_py.inference.detector import Detector
@@ -77,13 +78,13 @@ def evaluate_coco(
     return CocoEvaluation(_stats(truths, records, numbers))
 
 
-def _renumbered(annotations: Annotations, ids: Ids) -> list[dict[str, Any]]:
+def _renumbered(annotations: Coco, ids: Ids) -> list[dict[str, Any]]:
     """The boxes of our images and classes, with ids that count from 1: the file's own may be text."""
     images, categories = ({id_: number for number, id_ in enumerate(part, 1)} for part in ids)
     truths = [
-        box | {"image_id": images[box["image_id"]], "category_id": categories[box["category_id"]]}
-        for box in annotations.boxes
-        if box["image_id"] in images and box["category_id"] in categories
+        _truth(images[box.image], categories[box.category], box.bbox, box.crowd, box.area)
+        for box in annotations.boxes or ()
+        if box.image in images and box.category in categories
     ]
     if not truths:
         raise DarknetError(f"{annotations.path}: it has no box for these images and classes, so nothing can be scored.")
@@ -93,7 +94,12 @@ def _renumbered(annotations: Annotations, ids: Ids) -> list[dict[str, Any]]:
 def _from_labels(image: int, size: Size, plain: np.ndarray, difficult: np.ndarray) -> Iterator[dict[str, Any]]:
     for rows, crowd in ((plain, False), (difficult, True)):
         for class_id, (left, top, right, bottom) in zip(rows[:, 0], to_xyxy(rows[:, 1:]) * (size * 2)):
-            yield box_record(image, int(class_id) + 1, (left, top, right - left, bottom - top), crowd)
+            yield _truth(image, int(class_id) + 1, (left, top, right - left, bottom - top), crowd)
+
+
+def _truth(image: int, category: int, box: Sequence[float], crowd: bool, area: float | None = None) -> dict[str, Any]:
+    record = {"image_id": image, "category_id": category, "bbox": list(map(float, box)), "iscrowd": int(crowd)}
+    return record if area is None else record | {"area": area}
 
 
 def _stats(truths: Sequence[dict[str, Any]], records: list[dict[str, Any]], ids: Ids) -> tuple[float, ...]:

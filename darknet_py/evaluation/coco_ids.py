@@ -1,18 +1,16 @@
 """The numbers by which COCO's files know images and categories."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, Place, excerpt, notice
-from darknet_py.files import PathLike, read_text
+from darknet_py.errors import DarknetError, excerpt, notice
+from darknet_py.files import PathLike
+from darknet_py.formats.coco import Coco, Id, read_coco
 
 COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
-Id = int | str
 
 
 class Ids(NamedTuple):
@@ -20,56 +18,14 @@ class Ids(NamedTuple):
     categories: Sequence[Id]  # of each class
 
 
-class Annotations(NamedTuple):
-    """What scoring needs of a COCO instances file."""
-
-    path: PathLike
-    images: list[tuple[str, Id]]  # file name and id
-    categories: dict[Id, str]
-    boxes: list[dict[str, Any]]
-
-
-def read_annotations(path: PathLike) -> Annotations:
+def read_annotations(path: PathLike) -> Coco:
     """Those of a test set, which have no boxes, will do."""
-    try:
-        content = json.loads(read_text(path, limits.LIST_BYTES))
-        images = [(PureWindowsPath(image["file_name"]).name, _id(image["id"])) for image in content["images"]]
-        categories = dict(sorted((_id(entry["id"]), str(entry["name"])) for entry in content["categories"]))
-        boxes = [
-            box_record(_id(box["image_id"]), _id(box["category_id"]), box["bbox"], box.get("iscrowd"), box.get("area"))
-            for box in content.get("annotations", [])
-        ]
-    except json.JSONDecodeError as error:
-        raise DarknetError(
-            f"{Place(Path(path), error.lineno)}: this is not JSON ({error.msg}). Is the file whole?"
-        ) from None
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-        raise DarknetError(
-            f"{path}: this is not a COCO instances file. That has `images` with id and file_name, `categories` with id "
-            "and name, and `annotations` with image_id, category_id and a bbox of four numbers."
-        ) from None
-    return Annotations(path, images, categories, boxes)
+    if coco := read_coco(Path(path)):
+        return coco
+    raise DarknetError(f"{path}: this is not a COCO instances file, which lists `images` and `categories`.")
 
 
-def _id(value: Any) -> Id:
-    if not isinstance(value, int | str):
-        raise TypeError(value)
-    return value
-
-
-def box_record(image: Id, category: Id, box: Sequence[float], crowd: Any, area: float | None = None) -> dict[str, Any]:
-    """An annotation. COCO's own `area` is the mask's, and decides whether an object is small, medium or large."""
-    left, top, width, height = map(float, box)
-    return {
-        "image_id": image,
-        "category_id": category,
-        "bbox": [left, top, width, height],
-        "area": width * height if area is None else float(area),
-        "iscrowd": int(crowd or 0),
-    }
-
-
-def coco_ids(paths: Sequence[str], names: Sequence[str], annotations: Annotations | None) -> Ids:
+def coco_ids(paths: Sequence[str], names: Sequence[str], annotations: Coco | None) -> Ids:
     """The ids that the annotations give; without them, those that the file names and the number of classes suggest."""
     if annotations:
         return Ids(_annotated_images(paths, annotations), _annotated_categories(names, annotations))
@@ -92,8 +48,9 @@ def stems(paths: Sequence[str]) -> list[str]:
     return list(seen)
 
 
-def _annotated_images(paths: Sequence[str], annotations: Annotations) -> list[Id]:
-    ids, counts = dict(annotations.images), Counter(name for name, _ in annotations.images)
+def _annotated_images(paths: Sequence[str], annotations: Coco) -> list[Id]:
+    known = [(PureWindowsPath(image.file_name).name, id_) for id_, image in annotations.images.items()]
+    ids, counts = dict(known), Counter(name for name, _ in known)
     names = [Path(path).name for path in paths]
     if wrong := next((name for name in names if counts[name] != 1), None):
         raise DarknetError(
@@ -104,7 +61,7 @@ def _annotated_images(paths: Sequence[str], annotations: Annotations) -> list[Id
     return [ids[name] for name in names]
 
 
-def _annotated_categories(names: Sequence[str], annotations: Annotations) -> list[Id]:
+def _annotated_categories(names: Sequence[str], annotations: Coco) -> list[Id]:
     ids, in_order = {name: id_ for id_, name in annotations.categories.items()}, list(annotations.categories)
     if len(ids.keys() & set(names)) == len(names):
         return [ids[name] for name in names]

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from darknet_py.errors import DarknetError, excerpt, notice
-from darknet_py.evaluation.coco_ids import Id, Ids, coco_ids, read_annotations, stems
+from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations, stems
 from darknet_py.evaluation.inputs import Scored, as_data, valid_images
 from darknet_py.files import PathLike, atomic, explained, file_name
+from darknet_py.formats.coco import Id
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
 from darknet_py.inference.detector import Detector

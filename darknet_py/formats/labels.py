@@ -20,6 +20,7 @@ IMAGE_FOLDERS = {"images", "jpegimages", "raw"}
 LARGEST = 1.5  # a coordinate above it is taken for pixels; below, for a box that sticks out
 SMALLEST = 1e-7  # a side below it has no length in float32
 ROUNDING = 0.01  # a box that sticks out by less is left as it is: VOC counts pixels from 1
+Four = tuple[float, float, float, float]
 
 
 class Labels(NamedTuple):
@@ -131,6 +132,16 @@ def _row(numbers: list[float], place: Place, mended: list[str]) -> tuple[float, 
         box = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
         mended.append("boxes that reach past the image's edge are cut there")
     return (label, *box)
+
+
+def four_numbers(values: object, where: str) -> Four:
+    try:
+        a, b, c, d = map(float, values if isinstance(values, list) else [])
+        if all(map(math.isfinite, (a, b, c, d))):
+            return a, b, c, d
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise DarknetError(f"{where}: a box needs four numbers, but this one has {str(values)[:80]}. Correct it.")
 
 
 def format_labels(rows: Iterable[Iterable[float]]) -> str:
