@@ -62,6 +62,7 @@ def to_onnx(
             dynamic_axes={name: dict(axes) for name, axes in (dynamic_axes or {}).items()},
             export_params=weights,
             do_constant_folding=weights,
+            keep_initializers_as_inputs=not weights,  # or those with equal values would be merged
             opset_version=OPSET,
             dynamo=False,
         )

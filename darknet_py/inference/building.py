@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from darknet_py.allocator import return_freed_memory
 from darknet_py.card import Card
 from darknet_py.errors import DarknetError
 from darknet_py.export.graph import Traced, to_onnx
@@ -41,11 +43,12 @@ def build(network: Network, card: Card, request: Request, calibration: Calibrati
     traced, example = Traced(predict, network), torch.zeros(1, card.height, card.width, card.channels)
     outputs = ["boxes", "scores", "objectness"] if card.detects else ["probabilities"]
     try:
+        places = {} if quantised else _set_weights_aside(traced, path.with_name(WEIGHTS))
         model = to_onnx(traced, [example], ["images"], outputs, weights=quantised)
         if quantised:
             tidy(model)
         else:
-            _store_weights(model, traced.state_dict(), path.with_name(WEIGHTS))
+            _refer_to_weights(model, places)
         onnx.save(model, path, save_as_external_data=quantised, location=WEIGHTS)
     except DarknetError:
         raise
@@ -53,15 +56,24 @@ def build(network: Network, card: Card, request: Request, calibration: Calibrati
         raise Unbuildable(str(error).partition("\n")[0]) from error
 
 
-def _store_weights(model: onnx.ModelProto, tensors: dict[str, Tensor], path: Path) -> None:
-    """Turn the graph's weight inputs into a file that OpenVINO maps. They never pass through protobuf's copies."""
+def _set_weights_aside(module: nn.Module, path: Path) -> dict[str, onnx.TensorProto]:
+    """Move the weights to a file that OpenVINO maps. The exporter copies what it is given, and needs only shapes."""
+    places = {}
     with path.open("wb") as file:
-        for declared in model.graph.input[1:]:
-            array = tensors[declared.name].contiguous().numpy()
-            stored = model.graph.initializer.add(name=declared.name, dims=array.shape)
-            stored.data_type, stored.data_location = declared.type.tensor_type.elem_type, onnx.TensorProto.EXTERNAL
+        for name, tensor in module.state_dict().items():
+            array = tensor.contiguous().numpy()
+            places[name] = stored = onnx.TensorProto(name=name, dims=array.shape, data_location="EXTERNAL")
+            stored.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
             place = {"location": path.name, "offset": file.seek(-file.tell() % PAGE, 1), "length": array.nbytes}
             for key, value in place.items():
                 stored.external_data.add(key=key, value=str(value))
             file.write(array.data)
+    for parameter in module.parameters():
+        parameter.data = torch.from_numpy(np.zeros(parameter.shape, np.float32))  # unlike torch's, these take no memory
+    return_freed_memory()
+    return places
+
+
+def _refer_to_weights(model: onnx.ModelProto, places: dict[str, onnx.TensorProto]) -> None:
+    model.graph.initializer.extend(places[declared.name] for declared in model.graph.input[1:])
     del model.graph.input[1:]

@@ -13,6 +13,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from darknet_py.allocator import return_freed_memory
 from darknet_py.card import Card
 from darknet_py.errors import DarknetError, Place, log, notice
 from darknet_py.formats.paths import find
@@ -90,6 +91,7 @@ def load(request: Request) -> tuple[Card, OpenVinoEngine] | None:
             return None
         del network
         gc.collect()  # layers and their context refer to each other, and the engine is about to map as much again
+        return_freed_memory()
         engine = OpenVinoEngine(core.read_model(draft / MODEL), request.precision)
         if _key(request, images.digests) == key:  # or a file changed while it was being read
             cache.publish(draft, key, {"card": asdict(card), "notices": notices, "files": files})

@@ -93,7 +93,7 @@ def milliseconds(work: Callable[[], object], seconds: float) -> float:
 def peak_megabytes() -> float:
     """Of this process alone. The figure that getrusage gives survives exec, and so would include the parent's."""
     status = Path("/proc/self/status")
-    return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) / 1000 if status.exists() else float("nan")
+    return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024e-6 if status.exists() else float("nan")
 
 
 def measure(job: dict[str, Any]) -> dict[str, Any]:
