@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 from darknet_py.errors import DarknetError, Place
 
@@ -78,7 +79,8 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
             yield Path(path)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
+        stem = target.name.encode(errors="replace")[:170].decode(errors="ignore")  # a name has at most 255 bytes
+        draft = target.with_name(f".{stem}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
         try:
             yield draft
             if durable:
@@ -92,6 +94,11 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path, durable=False) as draft:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
+
+
+def discard_output(stream: TextIO) -> None:
+    """For a console that can no longer be written. Python would otherwise fail again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def file_name(text: str) -> str:

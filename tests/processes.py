@@ -12,8 +12,8 @@ TRAIN = ["-m", "darknet_py", "detector", "train"]
 @contextlib.contextmanager
 def started(*arguments, **options):
     command = [sys.executable, *TRAIN, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **pipes, **options) as process:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:

@@ -1,7 +1,5 @@
 """Training as users start it: files, log lines, checkpoints and advice."""
 
-import itertools
-import math
 import re
 from pathlib import Path
 
@@ -16,7 +14,6 @@ from toys import (
     REGION,
     YOLO,
     conv,
-    cut_copy,
     linear,
     toy_cfg,
     toy_class_data,
@@ -134,79 +131,6 @@ def test_two_runs_cannot_share_a_backup_name():
     assert len(train(toy_data(), toy_cfg(), callback=intrude).history) == 1
 
 
-@pytest.mark.parametrize("net", ["", "adam=1", "ema_alpha=.5 policy=sgdr mixup=1"])
-def test_a_resumed_run_ends_with_the_same_bytes(net):
-    whole = train(toy_data(backup="whole"), toy_cfg(net=net), seed=5)
-    stopped = train(toy_data(), "toy.cfg", seed=5, callback=lambda step: step.iteration == 4)
-    resumed = train("toy.data", "toy.cfg", stopped.weights, workers=2)
-    assert resumed.weights.read_bytes() == whole.weights.read_bytes()
-    assert [step.loss for step in resumed.history] == [step.loss for step in whole.history]
-    assert len(Path("backup/toy_log.csv").read_text().splitlines()) == 7 and not Path("backup/earlier").exists()
-    if "ema" in net:
-        assert Path("backup/toy_ema.weights").read_bytes() == Path("whole/toy_ema.weights").read_bytes()
-
-
-@pytest.mark.parametrize(
-    "harm, words", [("remove", "no state file"), ("swap", "from other weights"), ("cut", "damaged")]
-)
-def test_without_its_state_a_checkpoint_resumes_as_in_darknet(notices, harm, words):
-    other = train(toy_data(backup="other"), toy_cfg()).weights
-    checkpoint = train(toy_data(), "toy.cfg", callback=lambda step: step.iteration == 4).weights
-    state, before = Path(f"{checkpoint}.state"), checkpoint.read_bytes()
-    state.write_bytes(Path(f"{other}.state").read_bytes() if harm == "swap" else state.read_bytes()[:500])
-    if harm == "remove":
-        state.unlink()
-    assert [step.iteration for step in train("toy.data", "toy.cfg", checkpoint).history] == [5, 6]
-    assert words in notices()
-    assert next(Path("backup/earlier").glob("*/toy.backup")).read_bytes() == before
-
-
-def test_a_state_file_of_format_1_opens():
-    from darknet_py.training.state import read_state
-
-    state = read_state(Path(__file__).parent / "stored/toy.backup")
-    assert (state.seed, [step.iteration for step in state.history]) == (7, [1, 2, 3])
-    resumed = train(toy_data(), toy_cfg(), Path(__file__).parent / "stored/toy.backup")
-    assert [step.iteration for step in resumed.history] == [1, 2, 3, 4, 5, 6]
-    assert {name.removesuffix(".momentum_buffer") for name in state.memory} == dict(
-        resumed.network.named_parameters()
-    ).keys()
-
-
-def test_divergence_stops_with_a_diagnosis_and_whole_weights(notices):
-    with pytest.raises(DarknetError, match=r"diverged.*lower learning_rate"):
-        train(toy_data("savelast=1"), toy_cfg(net="learning_rate=1e12 max_batches=50"), seed=0)
-    assert "was skipped" in notices()
-    Network.from_cfg("toy.cfg", "backup/toy.backup", whole=True)  # which refuses NaN
-
-
-def test_one_bad_iteration_changes_nothing(monkeypatch):
-    real, states = Network.loss, []
-
-    def poisoned(network, images, truths):
-        states.append([value.clone() for value in network.state_dict().values()])
-        return real(network, images * math.nan if len(states) in (1, 3) else images, truths)
-
-    monkeypatch.setattr(Network, "loss", poisoned)
-    history = train(toy_data(), toy_cfg(net="subdivisions=1")).history
-    unchanged = [all(map(torch.equal, before, after)) for before, after in itertools.pairwise(states)]
-    assert unchanged == [True, False, True, False, False]
-    assert math.isfinite(history[-1].average)
-
-
-def test_running_out_of_memory_raises_subdivisions(monkeypatch, notices):
-    real = Network.loss
-
-    def hungry(network, images, truths):
-        loss = real(network, images, truths)
-        return loss if len(images) <= 2 else torch.empty(1 << 60, dtype=torch.uint8)
-
-    monkeypatch.setattr(Network, "loss", hungry)
-    done = train(toy_data(), toy_cfg(net="batch=8 subdivisions=1"))
-    assert "going on with subdivisions=4. The batch is still 8" in notices()
-    assert done.network.seen == 48 and math.isfinite(done.history[-1].loss)
-
-
 def changes(layers, net=""):
     """After a run: by what factor each convolution's first weight changed, and whether its statistics moved."""
     start = Network.from_cfg(toy_cfg(layers, f"decay=0.5 {net}"))
@@ -268,18 +192,6 @@ def test_a_key_that_training_cannot_honour_is_refused_there_only():
     assert Network.from_cfg(cfg)(torch.zeros(2, 3, 32, 32))[0].shape == (2, 18, 4, 4)
     with pytest.raises(DarknetError, match=r"toy.cfg:\d+: training with adversarial_lr"):
         train(toy_data(), cfg)
-
-
-def test_an_unreadable_image_saves_the_run_before_it_ends():
-    steps = []
-    with pytest.raises(DarknetError, match=r"0001.jpg.*\n.*pass backup/toy.backup"):
-        train(cut_copy("train"), toy_cfg(net="max_batches=99 batch=2"), seed=0, callback=steps.append)
-    assert open_weights("backup/toy.backup").header.seen == 2 * len(steps) > 0
-
-
-def test_a_failed_scoring_does_not_cost_the_run(notices):
-    assert train(cut_copy("valid"), toy_cfg(), score=True).weights.exists()
-    assert "could not be scored: valid/0001.jpg" in notices()
 
 
 def test_pretrained_weights_in_the_backup_folder_stay():

@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -73,3 +74,19 @@ def test_a_closed_pipe_saves_and_exits():
         process.stdout.close()
         assert process.wait(60) == 141 and "Error" not in process.stderr.read()
     assert read_state(Path("backup/toy.backup"))
+
+
+def test_a_pipe_that_took_the_notices_too_gives_the_same_status():
+    with started(toy_data(), toy_cfg(net="max_batches=99999"), stderr=subprocess.STDOUT) as process:
+        wait_for_an_iteration(process)
+        process.stdout.close()
+        assert process.wait(60) == 141
+
+
+def test_a_loader_worker_that_is_killed_saves_the_run():
+    with started(toy_data("savelast=99999"), toy_cfg(net="max_batches=99999"), "--workers=2") as process:
+        wait_for_an_iteration(process)
+        psutil.Process(process.pid).children()[0].kill()
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "A loader worker failed" in errors and "Traceback" not in errors
+    assert "Training was saved" in errors and read_state(Path("backup/toy.backup"))

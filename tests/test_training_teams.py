@@ -64,7 +64,8 @@ def torchrun(*arguments):
 
 
 @pytest.mark.parametrize("launcher, net", [("ours", "batch=6 subdivisions=3"), ("torchrun", "batch=8 subdivisions=4")])
-def test_two_processes_end_at_the_weights_of_one(launcher, net):
+def test_two_processes_end_at_the_weights_of_one(launcher, net, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(write("é x/file", "").parent.resolve()))  # where they meet
     one = train(toy_data(backup="one"), toy_cfg(net=net), seed=3, precision="fp32")
     if launcher == "ours":
         errors = finish(toy_data(), "toy.cfg", "--device", "cpu,cpu", *FLAGS)

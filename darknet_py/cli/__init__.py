@@ -7,11 +7,15 @@ import sys
 import click
 
 from darknet_py.errors import DarknetError, log
+from darknet_py.files import discard_output
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(record.getMessage(), err=True)
+        try:
+            click.echo(record.getMessage(), err=True)
+        except OSError:
+            discard_output(sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:

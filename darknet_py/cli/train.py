@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from darknet_py.cli import options
+from darknet_py.errors import notice
 
 training_options = options.together(
     click.option("-clear", is_flag=True, help="Start the schedule again, whatever the weights have seen."),
@@ -38,7 +39,7 @@ def _train(data: Any, gpus: str | None, device: str | None, **settings: Any) -> 
     try:
         train(data, device=gpus or device, **settings)
     except Interrupted as stop:
-        click.echo(str(stop), err=True)
+        notice(str(stop))
         sys.exit(128 + stop.number)
 
 

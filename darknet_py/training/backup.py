@@ -15,9 +15,8 @@ from darknet_py.errors import DarknetError, notice
 from darknet_py.files import atomic, explained, write_text
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
-from darknet_py.formats.weights import open_weights
 from darknet_py.network import Network
-from darknet_py.training.state import State, runs_of, state_paths, write_state
+from darknet_py.training.state import State, past_states, state_paths, write_state
 
 REPORTS = ("_log.csv", "_chart.png", "_batch.jpg")
 
@@ -27,16 +26,15 @@ class Backup:
         self.data, self.network, self.images = data, network, images
         self.folder, self.base = data.folder("backup"), base_name(network.config.path)
         self.by_epoch = network.dialect.numbers_early_checkpoints and not network.box_heads
-        self.last, self.best, self.average = map(
-            self.file, (network.dialect.last_checkpoint, "_best.weights", "_ema.weights")
-        )
+        endings = network.dialect.last_checkpoint, "_best.weights", "_ema.weights", "_skipped.weights"
+        self.last, self.best, self.average, self.doubtful = map(self.file, endings)
         self.final = self.file(".weights" if self.by_epoch else "_final.weights")
         self.log, self.chart, self.batch = map(self.file, REPORTS)
 
     def file(self, ending: str) -> Path:
         return self.folder / f"{self.base}{ending}"
 
-    def due(self, iteration: int) -> list[Path]:
+    def due(self, iteration: int, last: Path) -> list[Path]:
         """The checkpoints of an iteration. The last one comes last, so it is never behind the others."""
         net, early = self.network.options, self.network.dialect.numbers_early_checkpoints
         regular, batch = iteration % self.data.savelast == 0, net.images_per_iteration
@@ -50,10 +48,13 @@ class Backup:
                 iteration,
                 iteration % every == 0 or (early and iteration < 1000 and iteration % 100 == 0),
             )
-        return [self.file(f"_{number}.weights")] * numbered + [self.last] * (regular or numbered)
+        return [self.file(f"_{number}.weights")] * numbered + [last] * (regular or numbered)
 
     def save(self, path: Path, state: State) -> None:
         """Whenever this is killed, the weights are whole, and one of their two state paths belongs to them."""
+        if path.exists() and path not in (self.last, self.best, self.final, self.doubtful):
+            # A number recurs if the batch has grown.
+            self._move([path])
         current, waiting = state_paths(path)
         with atomic(path) as draft:
             self.network.save_weights(draft)
@@ -71,11 +72,11 @@ class Backup:
                 if not _acquired(lock):
                     raise DarknetError(f"{self.folder}: another run is training {self.base} into it.")
                 write_text(probe := self.folder / f".{self.base}.probe.part", "backup")
-                for leftover in [probe, *self.folder.glob(f".*{glob.escape(self.base)}[._]*.part*")]:
-                    if leftover == probe or self._is_ours(
-                        re.sub(r"(\.state.*|\.\w{8}\.part.*)", "", leftover.name.lstrip("."))
-                    ):
-                        leftover.unlink(missing_ok=True)
+                probe.unlink()
+                for draft in self.folder.glob(f".*{glob.escape(self.base)}[._]*.part*"):  # of a killed run
+                    name = re.sub(r"(\.state.*|\.\w{8}\.part.*)", "", draft.name.lstrip("."))
+                    if self._is_ours(name) or name.removeprefix(self.base) in REPORTS:
+                        draft.unlink(missing_ok=True)
         except DarknetError as error:
             lock.release()
             raise DarknetError(f"{error} Name another backup folder at {self.data.place('backup')}.") from None
@@ -85,27 +86,32 @@ class Backup:
             lock.release()
 
     def _is_ours(self, name: str) -> bool:
-        pattern = rf"{re.escape(self.base)}(\.backup|_(\d+|last|final|best|ema)\.weights)"
+        pattern = rf"{re.escape(self.base)}(\.backup|_(\d+|last|final|best|ema|skipped)\.weights)"
         return name == self.final.name or bool(re.fullmatch(pattern, name))
 
     def move_aside(self, start: Path | None, state: State) -> None:
         """Clear away what this run could overwrite, except its own past. The weights that it starts from also stay."""
 
         def own_past(path: Path) -> bool:
-            runs = runs_of(self.last if path == self.average else path)
-            return path != self.final and state.run in runs and open_weights(path).header.seen <= self.network.seen
+            return path != self.final and bool(past_states(self.last if path == self.average else path, state))
 
         earlier = [path for path in sorted(self.folder.iterdir()) if self._is_ours(path.name) and not own_past(path)]
         reports = [self.log, self.chart, self.batch] if earlier or not len(state.history) else []
-        if not earlier and not any(path.exists() for path in reports):
-            return
+        if paths := list(filter(Path.exists, earlier + reports)):
+            self._move(paths, start)
+
+    def best_score(self, state: State) -> float:
+        """That of this run's best weights, which may have been scored after its checkpoint was saved."""
+        return max((past.best for past in past_states(self.best, state) if self.best.exists()), default=-1)
+
+    def _move(self, paths: list[Path], start: Path | None = None) -> None:
         stamp = time.strftime("%Y-%m-%d-%H%M%S")
         names = (f"{self.base}-{stamp}{f'-{n}' * (n > 1)}" for n in count(1))
         aside = next(path for name in names if not (path := self.folder / "earlier" / name).exists())
         with explained(aside, "move the earlier run there"):
             aside.mkdir(parents=True)
-            for path in earlier + reports:
-                stays = start is not None and path.exists() and path.samefile(start)
+            for path in paths:
+                stays = start is not None and path.samefile(start)
                 for file in filter(Path.exists, (path, *state_paths(path))):
                     (shutil.copy2 if stays else shutil.move)(file, aside / file.name)
         notice(f"The files of an earlier run were moved aside, to {aside}.")

@@ -44,6 +44,22 @@ class History:
     def append(self, step: Step) -> None:
         self.values.extend(step)
 
+    def score_last(self, score: float) -> None:
+        self.values[-1] = score
+
+    def renumber(self, batch: int) -> bool:
+        """Count iterations by this batch. Returns whether they were counted by another."""
+        if not len(self) or self[-1].iteration == self[-1].images // batch:
+            return False
+        table = self.table
+        table[:, 0] = table[:, Step._fields.index("images")] // batch
+        self.values = History(table).values
+        return True
+
+    def continues(self, earlier: "History") -> bool:
+        """Whether `earlier` is how this one began. Two branches of a run differ at least in the time of a step."""
+        return 0 < len(earlier) <= len(self) and earlier[-1].seconds == self[len(earlier) - 1].seconds
+
     @property
     def table(self) -> np.ndarray:
         return np.array(self.values).reshape(-1, len(Step._fields))

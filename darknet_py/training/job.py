@@ -98,6 +98,12 @@ class Job:
                 "to start the schedule again from these weights, or raise max_batches to go on."
             )
 
+    def keep_fit(self) -> None:
+        """A resumed run goes on with the fit that its checkpoint records, unless another is asked for."""
+        if self.weights and self.network.box_heads and not self.settings.fit:
+            network, size = self.network, self.weights.stat().st_size
+            network.trained_fit = network.fit_rule.choose(network.dialect, network.header.version, size)[0]
+
     def _advice(self) -> list[str]:
         network, net, advice = self.network, self.network.options, []
         if net.images_per_iteration == 1:

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from darknet_py.devices import choose_device
@@ -33,14 +33,15 @@ def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Ite
         return
     devices = [choose_device(name) for name in names]
     if len(devices) == 1:
-        yield Team(devices[0])
+        with Team(devices[0]).joined() as team:
+            yield team
         return
     if len({device.type for device in devices}) > 1 or (devices[0].type != "cpu" and len(set(devices)) < len(devices)):
         raise DarknetError(f"Name each GPU once, and do not mix kinds of device: {', '.join(map(str, devices))}.")
     with ExitStack() as stack:
-        address = Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting").as_uri()
+        meeting = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting"))
         leader, *others = (
-            Team(device, rank, len(devices), len(devices), address) for rank, device in enumerate(devices)
+            Team(device, rank, len(devices), len(devices), meeting) for rank, device in enumerate(devices)
         )
         followers = [stack.enter_context(_start(member, work)) for member in others]
         for member, process in zip(others, followers):
@@ -96,7 +97,8 @@ def follow() -> None:
         os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()
-    print("ready", flush=True)
+    with suppress(OSError):  # the leader has left already
+        os.write(1, b"ready\n")
     os.dup2(2, 1)  # nobody reads that pipe any more
     try:
         with team.joined():

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import cv2
@@ -18,6 +19,7 @@ from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
 from darknet_py.images import Size
 from darknet_py.network import Network
+from darknet_py.training import signals
 from darknet_py.training.augment import Augmenter, BoxAugmenter, ClassAugmenter
 from darknet_py.training.colour import jitter_batch
 from darknet_py.training.image_cache import ImageCache
@@ -109,22 +111,32 @@ def load(batches: MiniBatches, orders: Iterable[Order], workers: int, pin: bool)
     loader = DataLoader(
         batches, batch_size=None, sampler=orders, num_workers=workers, pin_memory=pin, worker_init_fn=_start_worker
     )
-    try:
-        for batch in loader:
-            if isinstance(batch, DarknetError):
-                raise batch
-            yield batch
-    except (RuntimeError, OSError, EOFError) as error:
-        if not workers:
-            raise
-        cause = str(error).strip().splitlines()[-1:]
-        raise DarknetError(f"A loader worker failed: {''.join(cause)} If memory is short, lower --workers.") from None
+    with ExitStack() as stack:
+        try:
+            loaded: Iterator[MiniBatch | DarknetError] = iter(loader)
+            # For a dead worker, torch's handler raises wherever this thread is, even amid an update. The loop will do.
+            stack.enter_context(signals.handling(signals.numbers("SIGCHLD") if workers else (), signal.SIG_DFL))
+            for batch in loaded:
+                if isinstance(batch, DarknetError):
+                    raise batch
+                yield batch
+            return
+        except (RuntimeError, OSError, EOFError) as error:
+            if not workers:
+                raise
+            cause = "".join(str(error).strip().splitlines()[-1:])
+        finally:
+            loaded = iter(())  # ends the workers before that handler is back
+    raise DarknetError(f"A loader worker failed: {cause.rstrip('.')}. If memory is short, lower --workers.")
 
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
-    for name in {"SIGINT", "SIGTERM", "SIGHUP"} & set(dir(signal)):  # the whole group gets them; the parent acts
-        signal.signal(getattr(signal, name), signal.SIG_IGN)
+    # Signals to the whole group are the parent's to act on.
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()
+    for number in signals.numbers("SIGINT", "SIGHUP"):
+        signal.signal(number, signal.SIG_IGN)
 
     def die_with_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -21,7 +21,6 @@ from darknet_py.training.history import History
 from darknet_py.training.job import Job, Settings
 from darknet_py.training.launch import assemble
 from darknet_py.training.run import Callback, Run
-from darknet_py.training.signals import SIGNALLED, Interrupted
 from darknet_py.training.team import Team
 
 
@@ -77,11 +76,11 @@ def _train(settings: Settings, callback: Callback | None, team: Team) -> Trainin
         seed = team.agree(random.SystemRandom().getrandbits(31) if settings.seed is None else settings.seed)
         devices.seed(torch.device("cpu"), seed)
         run = Run(Job(settings), team, seed, callback, stack)
-        network, stop, pending = run.network, 0, None
+        stop, pending = 0, None
 
         for iteration, batches in run.batches():
-            if run.progress and iteration == run.first:
-                run.progress.save_batch(batches, run.job.names or ())
+            if run.keeper and iteration == run.first:
+                run.keeper.progress.save_batch(batches, run.job.names or ())
             earlier, pending = pending, run.learner.step(batches, run.request.value)
             # A GPU's figures are read an iteration late, so that it always has work queued.
             if earlier:
@@ -91,12 +90,5 @@ def _train(settings: Settings, callback: Callback | None, team: Team) -> Trainin
             if stop:
                 break
 
-        finished = network.context.iteration == network.options.max_batches
-        saved = run.backup.final if finished else run.backup.last
-        run.save([saved])
-        failure = max(team.collect(run.failure))
-    if stop > SIGNALLED and not finished:
-        raise Interrupted(stop - SIGNALLED, saved)
-    if failure and team.leads:
-        raise DarknetError(f"{failure}\nTraining was saved. To go on, pass {saved} as the weights.")
-    return Training(saved, run.backup.best if run.state.best >= 0 else None, run.state.history, network.eval())
+        saved = run.finish(stop)
+    return Training(saved, run.backup.best if run.state.best >= 0 else None, run.state.history, run.network.eval())

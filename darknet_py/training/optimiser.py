@@ -111,4 +111,6 @@ class Optimiser:
         """The live tensors that a resumed run needs besides the weights, by name."""
         names: dict[Tensor, str] = {parameter: name for name, parameter in self.network.named_parameters()}
         moments = {f"{names[p]}.{kind}": value for p in self.parameters for kind, value in self.torch.state[p].items()}
-        return moments | {f"{names[p]}.average": average for p, average in zip(self.averaged, self.average)}
+        # Until averaging begins it holds the starting weights, which a resumed run with an earlier end must not take.
+        averages = zip(self.averaged, self.average) if self.averages(self.network.context.iteration) else ()
+        return moments | {f"{names[p]}.average": average for p, average in averages}

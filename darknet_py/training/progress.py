@@ -1,10 +1,11 @@
 """What a run shows: a bar on a terminal or Darknet's log lines elsewhere, a CSV, a chart and its first batch."""
 
 import math
-import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,7 +15,8 @@ from tqdm import tqdm
 from darknet_py.boxes import to_xyxy
 from darknet_py.dialect import PJREDDIE
 from darknet_py.drawing import class_colour, draw_boxes
-from darknet_py.files import explained, write_text
+from darknet_py.errors import DarknetError, notice
+from darknet_py.files import discard_output, explained, write_text
 from darknet_py.images import write_image
 from darknet_py.training.backup import Backup
 from darknet_py.training.history import History, Step
@@ -29,7 +31,8 @@ class Progress:
         self.score_name = "mAP" if self.network.box_heads else "top-1 accuracy"
         self.score, self.charted = "", time.monotonic()
         self.unheard = False  # whoever read the log has gone
-        write_text(backup.log, history.csv)
+        self.failed: set[Path] = set()
+        self._write_log()
         total, start = self.network.options.max_batches, self.network.context.iteration
         self.bar = tqdm(
             total=total or None, initial=start, disable=not (verbose and sys.stdout.isatty()), file=sys.stdout
@@ -40,15 +43,18 @@ class Progress:
             if self.verbose and not self.unheard:
                 tqdm.write(text, sys.stdout)
                 sys.stdout.flush()
-        except BrokenPipeError:
+        except OSError as error:
             self.unheard = True
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
+            discard_output(sys.stdout)
+            if not isinstance(error, BrokenPipeError):
+                notice(f"The log lines cannot be written: {error.strerror}.")
 
-    def show(self, step: Step, head_lines: Sequence[str]) -> None:
-        with explained(self.backup.log, "write it"), self.backup.log.open("a") as file:
-            file.write(step.csv)
+    def show(self, step: Step, head_lines: Sequence[str], report: str) -> None:
+        if self.backup.log not in self.failed:
+            with self._writing(self.backup.log), self.backup.log.open("a") as file:
+                file.write(step.csv)
         if self.bar.disable:
-            self.say("\n".join([*head_lines, self._line(step)]))
+            self.say("\n".join(filter(None, [*head_lines, self._line(step), report])))
         if not math.isnan(step.score):
             self.score = f", {self.score_name} {step.score:.1%}"
         self.bar.set_postfix_str(f"loss {step.average:.4g}, rate {step.rate:.2g}{self.score}", refresh=False)
@@ -65,8 +71,27 @@ class Progress:
         left = (self.network.options.max_batches - step.iteration) * sum(recent) / len(recent) / 3600
         return self.network.dialect.progress_line.format(**values, hours_left=left)
 
+    @contextmanager
+    def _writing(self, path: Path) -> Iterator[None]:
+        """A report that cannot be written, as when a spreadsheet holds it open, must not cost the run."""
+        try:
+            with explained(path, "write it"):
+                yield
+            self.failed.discard(path)
+        except DarknetError as error:
+            if path not in self.failed:
+                notice(f"{error} Training goes on.")
+            self.failed.add(path)
+
+    def _write_log(self) -> None:
+        with self._writing(self.backup.log):
+            write_text(self.backup.log, self.history.csv)
+
     def _chart(self) -> None:
-        self.history.chart(self.backup.chart, self.backup.base, self.score_name, self.network.options.max_batches)
+        if self.backup.log in self.failed:
+            self._write_log()
+        with self._writing(self.backup.chart):
+            self.history.chart(self.backup.chart, self.backup.base, self.score_name, self.network.options.max_batches)
         self.charted = time.monotonic()
 
     def close(self) -> None:
@@ -92,6 +117,6 @@ class Progress:
             tiles.append(cv2.copyMakeBorder(tile, 2, 2, 2, 2, cv2.BORDER_CONSTANT, value=(255, 255, 255)))
         columns = math.ceil(math.sqrt(len(tiles)))
         tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % columns)
-        write_image(
-            self.backup.batch, np.vstack([np.hstack(tiles[i : i + columns]) for i in range(0, len(tiles), columns)])
-        )
+        rows = [np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)]
+        with self._writing(self.backup.batch):
+            write_image(self.backup.batch, np.vstack(rows))

@@ -7,6 +7,7 @@ seed, best, at_once), `history` (a row per iteration) and the optimiser's arrays
 import json
 import uuid
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,9 +55,20 @@ def _about(path: Path) -> dict[str, Any]:
         return {}
 
 
-def runs_of(weights: Path) -> set[str]:
-    """The runs that a checkpoint's state files name."""
-    return {about["run"] for about in map(_about, state_paths(weights)) if "run" in about}
+def past_states(weights: Path, state: State) -> list[State]:
+    """Those of a checkpoint's state files that led to `state`, without the optimiser's arrays."""
+    found = []
+    for path in state_paths(weights):
+        with suppress(*UNREADABLE):
+            if (about := _about(path))["run"] == state.run:
+                found.append(_read(path, about, memory=False))
+    return [past for past in found if state.history.continues(past.history)]
+
+
+def _read(path: Path, about: dict[str, Any], memory: bool = True) -> State:
+    with path.open("rb") as file, np.load(file) as archive:
+        arrays = {name: archive[name] for name in archive.files if memory and name not in ("about", "history")}
+        return State(about["seed"], about["run"], about["best"], about["at_once"], History(archive["history"]), arrays)
 
 
 def read_state(weights: Path) -> State | None:
@@ -70,10 +82,7 @@ def read_state(weights: Path) -> State | None:
         problem = "has a state file from other weights" if about else "has a damaged state file"
         if about.get("weights") == wanted:
             try:
-                with np.load(path) as archive:
-                    memory = {name: archive[name] for name in archive.files if name not in ("about", "history")}
-                    history = History(archive["history"])
-                return State(about["seed"], about["run"], about["best"], about["at_once"], history, memory)
+                return _read(path, about)
             except UNREADABLE:
                 problem = "has a damaged state file"
     notice(f"{weights} {problem}, so training goes on as Darknet's would: from its iteration, with no momentum.")

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from darknet_py.errors import log
+from darknet_py.training.signals import Interrupted
 
 T = TypeVar("T")
 PATIENCE = timedelta(hours=2)  # the others wait while the leader scores a validation set
@@ -22,7 +23,7 @@ class Team:
     rank: int = 0
     size: int = 1
     here: int = 1  # how many of them share this machine
-    address: str = "env://"
+    meeting: str = ""  # the file through which they find each other, unless `torchrun` sees to that
 
     @property
     def leads(self) -> bool:
@@ -53,21 +54,24 @@ class Team:
 
     @contextmanager
     def joined(self) -> Iterator["Team"]:
-        if self.size == 1:
+        current = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+        with current, self._group() if self.size > 1 else nullcontext():
             yield self
-            return
+
+    @contextmanager
+    def _group(self) -> Iterator[None]:
         # Imported later, its default arguments would keep the group's threads alive, and they can abort the exit.
         importlib.import_module("torch.distributed.nn")
-        with ExitStack() as stack:
-            if self.device.type == "cuda":
-                stack.enter_context(torch.cuda.device(self.device))
-            dist.init_process_group(self.backend, self.address, PATIENCE, self.size, self.rank)
-            stack.callback(dist.destroy_process_group)
-            stack.callback(setattr, log, "disabled", log.disabled)
-            log.disabled = not self.leads
-            try:
-                yield self
-            except Exception:
-                if hasattr(dist.ProcessGroup, "abort"):  # from torch 2.7, where leaving in order waits for the others
-                    dist.group.WORLD.abort()  # type: ignore[union-attr]
-                raise
+        store = dist.FileStore(self.meeting, self.size) if self.meeting else None
+        dist.init_process_group(self.backend, timeout=PATIENCE, world_size=self.size, rank=self.rank, store=store)
+        disabled, log.disabled = log.disabled, log.disabled or not self.leads
+        try:
+            yield
+        except BaseException as error:
+            # From torch 2.7, leaving in order waits for the others, who only leave together with an interruption.
+            if hasattr(dist.ProcessGroup, "abort") and not isinstance(error, Interrupted):
+                dist.group.WORLD.abort()  # type: ignore[union-attr]
+            raise
+        finally:
+            log.disabled = disabled
+            dist.destroy_process_group()
