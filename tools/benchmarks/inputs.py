@@ -28,6 +28,7 @@ class Setup:
     train_cfgs: Sequence[str]
     opencv4: Path | None
     darknet: Sequence[Path]
+    batch: int | None
     photos: Path | None
     seconds: float
     rounds: int

@@ -27,6 +27,8 @@ from darknet_py.heads.truths import split
 from darknet_py.training import image_cache, loader, train
 
 WARM_UP = 3  # iterations
+PLAIN = "plain PyTorch, no loading"
+TIMES_DARKNET, TIMES_PLAIN, LOSS_SHARE, LOADED = 10, 2, 0.05, 400  # the targets
 
 
 def _truths(images: int, boxes: int) -> torch.Tensor:
@@ -63,15 +65,16 @@ def _plain(cfg: Path, seconds: float) -> float:
     network = Network.from_cfg(cfg).to(device)
     net, optimiser = network.options, torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
     images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, 10)
-    head = network.box_heads[-1]
 
     def step() -> None:
-        x = network.layer_outputs(images)[head.index - 1]  # layer by layer, with nothing fused
-        lesson = head.lesson(x.detach(), split(truths, images, head.classes, head.classes))
+        outputs = network.layer_outputs(images)  # layer by layer, with nothing fused
+        inputs = [outputs[head.index - 1] for head in network.box_heads]
+        targets = split(truths, images, network.classes, network.classes)
+        lessons = [head.lesson(x.detach(), targets) for head, x in zip(network.box_heads, inputs)]
         optimiser.zero_grad()
-        x.backward(-lesson.delta)
+        torch.autograd.backward(inputs, [-lesson.delta for lesson in lessons])
         optimiser.step()
-        lesson.cost.item()
+        lessons[-1].cost.item()
 
     return milliseconds(step, seconds) / 1000
 
@@ -91,16 +94,16 @@ def _darknet(binary: Path, data: Path, cfg: Path, seconds: float) -> float:
 
 def _loss(cfg: Path, boxes: int) -> float:
     """Seconds for the delta rules of one batch."""
-    network = Network.from_cfg(cfg)
+    device = devices.choose_device(None)
+    network = Network.from_cfg(cfg).to(device)
     net = network.options
-    images, truths = torch.rand(net.batch, 3, net.height, net.width), _truths(net.batch, boxes)
+    images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, boxes)
     with torch.no_grad():
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in network.head_inputs(images)]
 
     def lessons() -> None:
         targets = split(truths, images, network.classes, network.classes)
-        for head, x in zip(network.box_heads, inputs):
-            head.lesson(x, targets)
+        float(sum(head.lesson(x, targets).cost for head, x in zip(network.box_heads, inputs)))
 
     return milliseconds(lessons, 0.5) / 1000
 
@@ -131,26 +134,32 @@ def _apart(function: Any, *arguments: Any) -> float:
         return pool.submit(_quietly, function, *arguments).result()
 
 
+def _verdict(target: str, met: bool) -> str:
+    return f"{target}: {'met' if met else 'missed'}"
+
+
 def report(setup: Setup) -> None:
     data, seconds = _dataset(setup), 5 * setup.seconds
     for source in setup.train_cfgs:
         config = read_cfg(source)
-        batch = read_net(config.sections[0]).mini_batch
+        batch = setup.batch or read_net(config.sections[0]).mini_batch
         keys = {"net.batch": batch, "net.subdivisions": 1, "-1.random": 0, "net.burn_in": 1000}
         write_text(cfg := setup.folder / f"train-{config.path.name}", config.edited(keys))
         contenders: dict[str, tuple] = {f"Darknet in {b.parent.name}": (_darknet, b, data, cfg) for b in setup.darknet}
-        contenders |= {"plain PyTorch, no loading": (_plain, cfg), "darknet-py, fp32": (_ours, data, cfg, "fp32")}
+        targets = dict.fromkeys(contenders, TIMES_DARKNET) | {PLAIN: TIMES_PLAIN}
+        contenders |= {PLAIN: (_plain, cfg), "darknet-py, fp32": (_ours, data, cfg, "fp32")}
         contenders["**darknet-py**"] = (_ours, data, cfg, None)
         rounds = [[_apart(*call, seconds) for call in contenders.values()] for _ in range(setup.rounds)]
         times = dict(zip(contenders, map(statistics.median, zip(*rounds))))
         ours = times["**darknet-py**"]
-        rows = [[name, f"{batch / spent:.1f}", f"{spent / ours:.1f}×"] for name, spent in times.items()]
-        table(f"Training {config.path.stem}, batch {batch}", ["", "images a second", "darknet-py is"], rows)
-        shares = [f"{_apart(_loss, cfg, boxes) / ours:.1%} with {boxes} boxes an image" for boxes in (10, 100)]
-        print(f"\nThe loss takes {' and '.join(shares)}.")
+        rows = [[name, f"{batch / spent:.1f}", f"{spent / ours:.1f}×", ""] for name, spent in times.items()]
+        for row, (name, target) in zip(rows, targets.items()):
+            row[-1] = _verdict(f"{target}×", times[name] >= target * ours)
+        table(f"Training {config.path.stem}, batch {batch}", ["", "images a second", "darknet-py is", "target"], rows)
+        few, many = (_apart(_loss, cfg, boxes) / ours for boxes in (10, 100))
+        verdict = _verdict(f"Under {LOSS_SHARE:.0%}", max(few, many) < LOSS_SHARE)
+        print(f"\nThe loss takes {few:.1%} with 10 boxes an image, and {many:.1%} with 100. {verdict}.")
     kinds = {"pjreddie's": {}, "AlexeyAB's": {"net.flip": 1}, "with mosaic": {"net.mosaic": 1}}
-    rows = [
-        [kind, *(f"{_apart(_loader, data, keys, cached):.0f}" for cached in (False, True))]
-        for kind, keys in kinds.items()
-    ]
-    table("Loader: images a second on one core", ["augmentation", "from JPEG", "cached"], rows)
+    speeds = {kind: [_apart(_loader, data, keys, cached) for cached in (False, True)] for kind, keys in kinds.items()}
+    rows = [[kind, f"{a:.0f}", f"{b:.0f}", _verdict(str(LOADED), a >= LOADED)] for kind, (a, b) in speeds.items()]
+    table("Loader: images a second on one core", ["augmentation", "from JPEG", "cached", "target"], rows)
