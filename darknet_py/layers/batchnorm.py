@@ -3,6 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from darknet_py.layers import kernels
 from darknet_py.layers.base import Layer, Shape
 
 EPSILON = 1e-5
@@ -32,9 +33,11 @@ class Normalised(Layer):
         return [] if self.scale is None else [self.scale, self.mean, self.variance]
 
     def normalise(self, x: Tensor, shift: Tensor | None) -> Tensor:
-        if self.training and x.numel() == x.shape[1]:
+        if not self.training:
+            return F.batch_norm(x, self.mean, self.variance, self.scale, shift, eps=EPSILON)
+        if x.numel() == x.shape[1]:
             raise self.error("batch_normalize needs more than one value per channel. Raise batch / subdivisions.")
-        return F.batch_norm(x, self.mean, self.variance, self.scale, shift, self.training, MOMENTUM, EPSILON)
+        return kernels.batch_norm(x, self.mean, self.variance, self.scale, shift, MOMENTUM, EPSILON)
 
     def folded(self, weight: Tensor) -> nn.Parameter:
         """`weight` with the normalisation multiplied in. The bias takes the rest of it."""

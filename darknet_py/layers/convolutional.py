@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused, Untrainable, Unused
+from darknet_py.layers import kernels
 from darknet_py.layers.activations import Activation
 from darknet_py.layers.base import Shape
 from darknet_py.layers.batchnorm import Normalised
@@ -127,7 +127,7 @@ class Convolutional(Normalised, section="convolutional"):
         """Everything before the activation."""
         o = self.options
         bias = self.bias if self.scale is None else None
-        y = F.conv2d(x, self.weight, bias, o.window_strides, o.margin * o.spacing, o.spacing, o.groups)
+        y = kernels.conv2d(x, self.weight, bias, o.window_strides, o.margin * o.spacing, o.spacing, o.groups)
         return y if self.scale is None else self.normalise(y, self.bias)
 
     @property

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from darknet_py.formats.options import AlexeyAB, Amount, Range, Share
+from darknet_py.layers import kernels
 from darknet_py.layers.activations import Activation
 from darknet_py.layers.base import Layer
 
@@ -58,7 +58,7 @@ class Dropout(Layer, section="dropout"):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return x
-        return self._drop_blocks(x) if self.options.dropblock else F.dropout(x, self.probability)
+        return self._drop_blocks(x) if self.options.dropblock else kernels.dropout(x, self.probability)
 
     def _drop_blocks(self, x: Tensor) -> Tensor:
         o, (images, channels, height, width) = self.options, x.shape

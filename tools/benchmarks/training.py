@@ -16,6 +16,7 @@ import torch
 from benchmarks.contender import milliseconds
 from benchmarks.inputs import Setup, table
 from darknet_py import Network, devices
+from darknet_py.allocator import keep_freed_memory
 from darknet_py.datasets.samples import box_samples
 from darknet_py.errors import log
 from darknet_py.files import write_text
@@ -94,6 +95,7 @@ def _darknet(binary: Path, data: Path, cfg: Path, seconds: float) -> float:
 
 def _loss(cfg: Path, boxes: int) -> float:
     """Seconds for the delta rules of one batch."""
+    keep_freed_memory()  # as in training
     device = devices.choose_device(None)
     network = Network.from_cfg(cfg).to(device)
     net = network.options
