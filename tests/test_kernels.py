@@ -3,7 +3,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from toys import POOL, conv, linear, toy_cfg
 
+from darknet_py import Network
 from darknet_py.layers import kernels
 
 
@@ -61,3 +63,16 @@ def test_rounding_keeps_the_small_part_of_a_gradient_that_comes_through_the_mean
     incoming, scale = (noise(8, 8, 160, 161)[..., 1:] + 0.001).bfloat16(), torch.linspace(0.6, 1.9, 8)
     kernels.batch_norm(x, torch.zeros(8), torch.ones(8), scale, torch.zeros(8), 0.1, 1e-5).backward(incoming)
     assert x.grad.float().sum((0, 2, 3)).norm() < 0.05 * incoming.float().sum((0, 2, 3)).norm()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_network_has_the_same_gradients():
+    layers = f"{conv(8)} {POOL} {conv(128)} [maxpool] size=2 stride=1 {conv(128)} {linear(9)} [yolo] classes=4"
+    network = Network.from_cfg(toy_cfg(layers)).to(memory_format=torch.channels_last)
+    images = channels_last(noise(2, 3, 128, 128))
+    plain, compiled = (
+        torch.autograd.grad(run(images)[0].square().mean(), network.layers[0].weight)[0]
+        for run in (network, torch.compile(network))
+    )
+    assert (plain - compiled).norm() < 1e-2 * plain.norm()

@@ -57,7 +57,7 @@ def bccd(shared):
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(reason="the mean is 69.4: see docs/speed.md")
+@pytest.mark.xfail(reason="Darknet itself averages less: see docs/speed.md")
 def test_bccd_from_scratch(shared, bccd):
     cfg = shared / "reference/bccd/yolov2-bccd.cfg"
     scores = [

@@ -22,9 +22,9 @@ def contents(pattern):
 
 @pytest.mark.parametrize("net", ["", "adam=1", "ema_alpha=.5 policy=sgdr mixup=1"])
 def test_a_resumed_run_ends_with_the_same_bytes(net):
-    whole = train(toy_data(backup="whole"), toy_cfg(net=net), seed=5)
-    stopped = train(toy_data(), "toy.cfg", seed=5, callback=lambda step: step.iteration == 4)
-    resumed = train("toy.data", "toy.cfg", stopped.weights, workers=2)
+    whole = train(toy_data(backup="whole"), toy_cfg(net=net), seed=5, device="cpu")
+    stopped = train(toy_data(), "toy.cfg", seed=5, device="cpu", callback=until(4))
+    resumed = train("toy.data", "toy.cfg", stopped.weights, device="cpu", workers=2)
     assert resumed.weights.read_bytes() == whole.weights.read_bytes()
     assert [step.loss for step in resumed.history] == [step.loss for step in whole.history]
     assert len(Path("backup/toy_log.csv").read_text().splitlines()) == 7 and not Path("backup/earlier").exists()
@@ -62,6 +62,13 @@ def test_an_earlier_end_does_not_bring_the_starting_weights_into_the_average():
     train("toy.data", toy_cfg(net="ema_alpha=.9999 max_batches=10"), stopped.weights)
     average = Network.from_cfg("toy.cfg", "backup/toy_ema.weights")
     assert torch.equal(average.layers[0].weight, stopped.network.layers[0].weight)
+
+
+def test_an_average_from_after_the_checkpoint_is_moved_aside():
+    train(toy_data("savelast=4"), toy_cfg(net="ema_alpha=.5"))
+    before = contents("toy_ema.weights")
+    train("toy.data", toy_cfg(net="ema_alpha=.5 max_batches=7"), "backup/toy_last.weights")
+    assert before and before < contents("toy_ema.weights")
 
 
 def test_a_larger_batch_overwrites_no_numbered_checkpoint(notices):

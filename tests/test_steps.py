@@ -11,12 +11,13 @@ from darknet_py.training.loader import MiniBatch
 from darknet_py.training.team import Team
 
 
+@pytest.mark.parametrize("device", ["cpu"] + ["cuda:0"] * torch.cuda.is_available())
 @pytest.mark.parametrize("name", recordings.names("steps/*.npz"))
-def test_training_reaches_darknets_weights(shared, name):
+def test_training_reaches_darknets_weights(shared, name, device):
     folder = shared / "reference/steps"
     recording = np.load(folder / f"{name}.npz")
     network = Network.from_cfg(folder / f"{name}.cfg", folder / f"{name}.start.weights")
-    learner = Learner(network, Team(torch.device("cpu")))
+    learner = Learner(network, Team(torch.device(device)))
     everything = MiniBatch(
         torch.from_numpy(recording["images"]).permute(0, 2, 3, 1), torch.from_numpy(recording["truths"])
     )

@@ -76,8 +76,9 @@ def poison_from(monkeypatch, iteration):
 def test_divergence_leaves_the_last_good_checkpoint(monkeypatch, end):
     poison_from(monkeypatch, 4)
     with pytest.raises(DarknetError, match=r"diverged.*Start from backup/toy\.backup"):
-        train(toy_data("savelast=2"), toy_cfg(net=f"max_batches={end}"))
-    assert open_weights("backup/toy.backup").header.seen == 8 and not Path("backup/toy_final.weights").exists()
+        train(toy_data("saveweights=2"), toy_cfg(net=f"max_batches={end}"), score=True)
+    assert open_weights("backup/toy.backup").header.seen == 8
+    assert {path.name for path in Path("backup").glob("*.weights")} == {"toy_2.weights", "toy_skipped.weights"}
 
 
 def test_a_stop_at_a_skipped_iteration_is_saved_under_another_name(monkeypatch):
@@ -85,6 +86,8 @@ def test_a_stop_at_a_skipped_iteration_is_saved_under_another_name(monkeypatch):
     saved = train(toy_data("savelast=2"), toy_cfg(), callback=lambda step: step.iteration == 3).weights
     assert saved.name == "toy_skipped.weights" and len(read_state(saved).history) == 3
     assert open_weights("backup/toy.backup").header.seen == 8
+    with pytest.raises(DarknetError, match="diverged"):
+        train("toy.data", toy_cfg(net="max_batches=4"), saved)
 
 
 def test_a_callback_that_raises_saves_the_run_first():
@@ -112,14 +115,15 @@ def test_a_log_that_cannot_be_written_for_a_while_is_whole_in_the_end(notices):
     assert notices().count("Training goes on") == 1 and len(log.read_text().splitlines()) == 7
 
 
-def test_the_weights_are_saved_before_they_are_scored(monkeypatch):
+@pytest.mark.parametrize("end, name, seen", [(6, "toy_final.weights", 24), (200, "toy.backup", 400)])
+def test_the_weights_are_saved_before_they_are_scored(monkeypatch, end, name, seen):
     def pressed_twice(job):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Job, "evaluate", pressed_twice)
     with pytest.raises(KeyboardInterrupt):
-        train(toy_data(), toy_cfg(), score=True)
-    assert open_weights("backup/toy.backup").header.seen == 24
+        train(toy_data(), toy_cfg(net=f"max_batches={end}"), score=True)
+    assert open_weights(f"backup/{name}").header.seen == seen
 
 
 def test_the_drafts_of_a_killed_run_are_swept_however_long_its_name():

@@ -66,7 +66,7 @@ def torchrun(*arguments):
 @pytest.mark.parametrize("launcher, net", [("ours", "batch=6 subdivisions=3"), ("torchrun", "batch=8 subdivisions=4")])
 def test_two_processes_end_at_the_weights_of_one(launcher, net, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(write("é x/file", "").parent.resolve()))  # where they meet
-    one = train(toy_data(backup="one"), toy_cfg(net=net), seed=3, precision="fp32")
+    one = train(toy_data(backup="one"), toy_cfg(net=net), seed=3, precision="fp32", device="cpu")
     if launcher == "ours":
         errors = finish(toy_data(), "toy.cfg", "--device", "cpu,cpu", *FLAGS)
     else:
@@ -88,8 +88,9 @@ def test_a_team_that_runs_out_of_memory_ends_at_the_weights_of_one_process_that_
 @pytest.mark.parametrize("when", ["forward", "backward"])
 def test_one_follower_can_run_out_of_memory_as_images_grow(when):
     """Without batch norm or dropout, the size of a pass does not change the result."""
+    # Seed 1 draws 160 pixels, and 224 from iteration 41.
     cfg = toy_cfg(f"[maxpool] size=8 stride=8 {linear(4)} [avgpool] [softmax]", "random=1 max_batches=43")
-    one = train(toy_class_data(backup="one"), cfg, seed=1, precision="fp32")  # 160 pixels, then 224 from iteration 41
+    one = train(toy_class_data(backup="one"), cfg, seed=1, precision="fp32", device="cpu")
     command = [write("hungry.py", HUNGRY), when, f"999999,{2 * 160**2}", "classifier", "train", toy_class_data(), cfg]
     assert "going on with subdivisions=4" in torchrun(*command, "--device=cpu", "--seed=1", "--precision=fp32")
     np.testing.assert_allclose(floats("backup/toy.weights"), floats(one.weights), atol=1e-5)

@@ -7,7 +7,8 @@ from pathlib import Path
 from darknet_py.datasets.annotations import Annotated, Box, one_line, placed
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.voc_xml import read_voc
-from darknet_py.errors import DarknetError, Remarks
+from darknet_py.errors import DarknetError, Place, Remarks
+from darknet_py.files import legible
 from darknet_py.formats.coco import Coco, Id, read_coco
 from darknet_py.formats.labels import find_labels, read_labels
 
@@ -47,7 +48,10 @@ def _coco(files: list[Path], reading: Reading) -> None:
 
 def _add_coco(coco: Coco, reading: Reading) -> None:
     """Files may disagree on ids, so boxes go by name. Crowds count as difficult."""
-    names = {key: one_line(name) or str(key) for key, name in coco.categories.items()}
+    names = {
+        key: one_line(legible(name, Place(f"{coco.path}, category {key}"))) or str(key)
+        for key, name in coco.categories.items()
+    }
     for key, name in names.items():
         reading.categories.setdefault(name, key)
     boxes: dict[Id, list[Box]] = {key: [] for key in coco.images}

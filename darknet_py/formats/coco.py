@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from darknet_py import limits
 from darknet_py.errors import DarknetError, Place
-from darknet_py.files import legible, read_text
+from darknet_py.files import read_text
 from darknet_py.formats.labels import Four, four_numbers
 
 Id = int | str
@@ -51,8 +51,8 @@ def read_coco(path: Path) -> Coco | None:
         return None
 
     categories, images, boxes = {}, {}, None
-    for where, entry in _entries(document, "categories", ("id", "name"), path):
-        categories[entry["id"]] = legible(str(entry["name"]), Place(where))
+    for _, entry in _entries(document, "categories", ("id", "name"), path):
+        categories[entry["id"]] = str(entry["name"])
     for where, entry in _entries(document, "images", ("id", "file_name"), path):
         if entry["id"] in images:
             raise DarknetError(f"{where}: the id {entry['id']!r} is used twice. Give each image its own.")
@@ -68,7 +68,7 @@ def _box(where: str, entry: dict[str, Any]) -> CocoBox:
     area = None
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         area = float(entry["area"])
-    crowd, ignore = (entry.get(key) in (1, "1") for key in ("iscrowd", "ignore"))
+    crowd, ignore = (entry.get(key) not in (None, 0, "0", "", "false", "False") for key in ("iscrowd", "ignore"))
     return CocoBox(entry["image_id"], entry["category_id"], four_numbers(entry.get("bbox"), where), area, crowd, ignore)
 
 

@@ -73,7 +73,10 @@ class MaxPool(Pool, section="maxpool"):
             # OpenVINO refuses a window that is larger than the map.
             if o.window_strides == (2, 2) and min(self.input_shapes[0][1:]) + 2 * before >= self.size:
                 return F.max_pool2d(x, self.size, 2, before, ceil_mode=True)
-        padded = F.pad(x, (before, after) * 2, mode="replicate")  # a repeated edge changes no maximum
+        if x.requires_grad:  # torch.compile fails on the gradient of a repeated edge
+            padded = F.pad(x, (before, after) * 2, value=-torch.inf)
+        else:  # which changes no maximum either, and which int8 can hold
+            padded = F.pad(x, (before, after) * 2, mode="replicate")
         return o.blur(F.max_pool2d(padded, self.size, o.window_strides))
 
 

@@ -15,6 +15,7 @@ from darknet_py.errors import DarknetError, notice
 from darknet_py.files import atomic, explained, write_text
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
+from darknet_py.formats.weights import open_weights
 from darknet_py.network import Network
 from darknet_py.training.state import State, past_states, state_paths, write_state
 
@@ -27,6 +28,7 @@ class Backup:
         self.folder, self.base = data.folder("backup"), base_name(network.config.path)
         self.by_epoch = network.dialect.numbers_early_checkpoints and not network.box_heads
         endings = network.dialect.last_checkpoint, "_best.weights", "_ema.weights", "_skipped.weights"
+        # Weights whose loss is not finite may be beyond saving, so they go to `doubtful` and replace nothing else.
         self.last, self.best, self.average, self.doubtful = map(self.file, endings)
         self.final = self.file(".weights" if self.by_epoch else "_final.weights")
         self.log, self.chart, self.batch = map(self.file, REPORTS)
@@ -34,7 +36,7 @@ class Backup:
     def file(self, ending: str) -> Path:
         return self.folder / f"{self.base}{ending}"
 
-    def due(self, iteration: int, last: Path) -> list[Path]:
+    def due(self, iteration: int) -> list[Path]:
         """The checkpoints of an iteration. The last one comes last, so it is never behind the others."""
         net, early = self.network.options, self.network.dialect.numbers_early_checkpoints
         regular, batch = iteration % self.data.savelast == 0, net.images_per_iteration
@@ -48,7 +50,7 @@ class Backup:
                 iteration,
                 iteration % every == 0 or (early and iteration < 1000 and iteration % 100 == 0),
             )
-        return [self.file(f"_{number}.weights")] * numbered + [last] * (regular or numbered)
+        return [self.file(f"_{number}.weights")] * numbered + [self.last] * (regular or numbered)
 
     def save(self, path: Path, state: State) -> None:
         """Whenever this is killed, the weights are whole, and one of their two state paths belongs to them."""
@@ -93,7 +95,9 @@ class Backup:
         """Clear away what this run could overwrite, except its own past. The weights that it starts from also stay."""
 
         def own_past(path: Path) -> bool:
-            return path != self.final and bool(past_states(self.last if path == self.average else path, state))
+            if path == self.average:  # which has no state file
+                return own_past(self.last) and open_weights(path).header.seen <= self.network.seen
+            return path != self.final and bool(past_states(path, state))
 
         earlier = [path for path in sorted(self.folder.iterdir()) if self._is_ours(path.name) and not own_past(path)]
         reports = [self.log, self.chart, self.batch] if earlier or not len(state.history) else []

@@ -30,19 +30,22 @@ class Keeper:
         self.progress = Progress(backup, state.history, job.settings.verbose)
         self.recorded = self.saved = time.perf_counter()
 
-    def record(self, outcome: Outcome, last: Path, current: bool, hurried: bool) -> Step:
-        """Log an iteration. Unless the network has moved on from it, score it and save it, as `last` among others."""
-        iteration, history, now = outcome.iteration, self.state.history, time.perf_counter()
+    def record(self, outcome: Outcome, current: bool, hurried: bool) -> Step:
+        """Log an iteration. Unless the network has moved on from it, score it and save it."""
+        iteration, history, backup, now = outcome.iteration, self.state.history, self.backup, time.perf_counter()
         loss, images = outcome.loss, iteration * self.learner.batch
         history.append(
             Step(iteration, loss, history.average_with(loss), outcome.rate, now - self.recorded, images, math.nan)
         )
-        due, report = self.backup.due(iteration, last) or [last] * (current and now > self.saved + SAVE_SECONDS), ""
-        if self.job.scores_at(iteration) and not hurried:
-            self.save([last], quietly=True)  # scoring takes long enough to be killed in
+        due, report = backup.due(iteration) or [backup.last] * (current and now > self.saved + SAVE_SECONDS), ""
+        if outcome.skipped:
+            due = [backup.doubtful] * bool(due)
+        elif self.job.scores_at(iteration) and not hurried:
+            ends = iteration == self.job.network.options.max_batches
+            self.save([backup.final if ends else backup.last], quietly=True)  # scoring is long enough to be killed in
             report = self._score(iteration)
         if history[-1].score >= self.state.best:
-            self.state.best, due = history[-1].score, list(dict.fromkeys([self.backup.best, *due, last]))
+            self.state.best, due = history[-1].score, list(dict.fromkeys([backup.best, *due, backup.last]))
         self.progress.show(history[-1], outcome.head_lines, report)
         self.save(due)
         self.recorded = time.perf_counter()
@@ -69,7 +72,7 @@ class Keeper:
             self.backup.save(path, replace(self.state, memory=memory, at_once=at_once))
             if not quietly and (self.progress.bar.disable or path == self.backup.final):
                 self.progress.say(f"Saving weights to {path}")
-        if optimiser.averages(network.context.iteration):
+        if optimiser.averages(network.context.iteration) and self.backup.doubtful not in paths:
             with optimiser.averaged_weights():
                 network.save_weights(self.backup.average)
         self.saved = time.perf_counter()

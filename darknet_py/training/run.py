@@ -38,7 +38,8 @@ class Run:
         precision = settings.precision or fastest_precision(team.device)
         self.learner = learner = stack.enter_context(closing(Learner(job.network, team, precision, state.seed)))
         learner.restore(state.memory, at_once)
-        state.memory, self.at_once, self.skipped = {}, learner.at_once, 0
+        state.memory, self.at_once = {}, learner.at_once
+        self.skipped = int(job.weights is not None and job.weights.name == self.backup.doubtful.name)  # in a row
         self.first, self.parts = self.network.context.iteration + 1, team.parts(learner.subdivisions)
         self.loaded = stack.enter_context(closing(self._load()))
         notice(
@@ -86,14 +87,9 @@ class Run:
         )
         return loader.load(batches, orders, workers, pin=team.device.type == "cuda")
 
-    @property
-    def last(self) -> Path:
-        """Weights whose loss is not finite may be beyond saving, so they never replace the last good checkpoint."""
-        return self.backup.doubtful if self.skipped else self.backup.last
-
     def needs_weights(self, iteration: int) -> bool:
         """Whether the weights of this very iteration are saved or scored. Every tenth may be saved by the clock."""
-        ends, saves = iteration == self.network.options.max_batches, bool(self.backup.due(iteration, self.last))
+        ends, saves = iteration == self.network.options.max_batches, bool(self.backup.due(iteration))
         return ends or saves or self.job.scores_at(iteration) or iteration % 10 == 0
 
     def record(self, pending: Pending, current: bool) -> int:
@@ -102,7 +98,7 @@ class Run:
         self._watch_memory(outcome)
         self._watch_loss(outcome)
         if self.keeper:
-            self._call_back(self.keeper.record(outcome, self.last, current, hurried=self.request.value > SIGNALLED))
+            self._call_back(self.keeper.record(outcome, current, hurried=self.request.value > SIGNALLED))
             self.request.ask(BROKEN_PIPE * self.keeper.progress.unheard)
         return outcome.stop if self.team.size > 1 else self.request.value
 
@@ -136,7 +132,7 @@ class Run:
     def finish(self, stop: int) -> Path:
         """Save, and only then raise what ended the run early. Returns the file."""
         finished = self.network.context.iteration == self.network.options.max_batches
-        saved = self.backup.final if finished else self.last
+        saved = self.backup.final if finished else self.backup.doubtful if self.skipped else self.backup.last
         if self.keeper:
             self.keeper.save([saved])
         bad_input = max(self.team.collect(self.bad_input))
