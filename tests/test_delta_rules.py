@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from darknet_py import Network
 from darknet_py.formats.trees import Tree
+from darknet_py.heads.truths import split
 from darknet_py.heads.wordtree import WordTree
 
 PARENTS = [-1, -1, 0, 0, 0, 1, 1, 2, 2, 0, 0]  # node 0 has two groups of children
@@ -213,3 +214,12 @@ def test_wordtree_choices(parents, hier, seed):
         assert walked == at
         likely = [(child, p[child]) for child in range(len(parents)) if p[child] > 0.5]
         assert (node.item(), score.item()) == pytest.approx(likely[-1] if likely else (0, 0), abs=1e-5)
+
+
+@given(st.lists(st.sampled_from([0, 0, 0, 0, 2, 3, 7]), max_size=90))
+def test_blocks_hold_every_truth_with_its_image_in_any_order(images):
+    rows = torch.tensor([[image, 0, 0.5, 0.5, 0.1, 0.1] for image in images])
+    truths = split(rows, torch.zeros(8, 1, 1, 1), 1, 1).boxed
+    assert set(truths.blocks.flatten().tolist()) == set(range(len(images)))
+    assert (truths.image[truths.blocks] == truths.image[truths.blocks[:, :1]]).all()
+    assert truths.blocks.numel() <= 2 * len(images)

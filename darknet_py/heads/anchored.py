@@ -100,21 +100,24 @@ class AnchoredHead(BoxHead):
 
 
 def overlaps(boxes: Tensor, truths: Truths) -> Tensor:
-    """(truths, predictors): the IoU of each truth with each box of its image."""
-    predicted = [edge.index_select(0, truths.image) for edge in corners(boxes)]
-    return iou(predicted, corners(truths.box[:, None]))
+    """(blocks, width, predictors): the IoU of each truth with each box of its image."""
+    image = truths.image[truths.blocks[:, 0]]
+    predicted = [edge.index_select(0, image)[:, None] for edge in corners(boxes)]
+    return iou(predicted, corners(truths.box[truths.blocks][:, :, None]))
+
+
+def _by_image(start: Tensor, by_block: Tensor, truths: Truths, reduce: str) -> Tensor:
+    image = truths.image[truths.blocks[:, :1]].expand_as(by_block)
+    return start.view(-1, by_block.shape[1]).scatter_reduce_(0, image, by_block, reduce).flatten()
 
 
 def best_overlap(ious: Tensor, truths: Truths, images: int) -> Tensor:
     """For each of the mini-batch's predictors, flattened: its highest IoU with any truth."""
-    owner = truths.image[:, None].expand_as(ious)
-    return ious.new_zeros(images, ious.shape[1]).scatter_reduce_(0, owner, ious, "amax").flatten()
+    return _by_image(ious.new_zeros(images, ious.shape[2]), ious.amax(1), truths, "amax")
 
 
 def best_truth(ious: Tensor, best: Tensor, truths: Truths) -> Tensor:
     """For each predictor: the first truth that gives it its best IoU. It is any valid row if there is none."""
-    count, predictors = ious.shape
-    rows = torch.arange(count, device=ious.device)[:, None]
-    candidates = rows.where(ious == best.view(-1, predictors)[truths.image], count - 1)
-    found = torch.full_like(best, count - 1, dtype=torch.long).view(-1, predictors)
-    return found.scatter_reduce_(0, truths.image[:, None].expand_as(ious), candidates, "amin").flatten()
+    last, bests = len(truths.image) - 1, best.view(-1, ious.shape[2])[truths.image[truths.blocks[:, :1]]]
+    candidates = truths.blocks[:, :, None].where(ious == bests, last).amin(1)
+    return _by_image(torch.full_like(best, last, dtype=torch.long), candidates, truths, "amin")

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from darknet_py.errors import DarknetError
 
+WIDEST_BLOCK = 16
+
 
 class Truths(NamedTuple):
     """One row per truth, in the order in which Darknet would meet them."""
@@ -15,6 +17,7 @@ class Truths(NamedTuple):
     label: Tensor
     box: Tensor  # (N, 4) centre x, centre y, width, height, relative to the image
     weight: Tensor  # a classifier's share of a mixed image
+    blocks: Tensor  # (blocks, width) row numbers: each block is of one image, and is filled up by repeating its last
 
 
 class Targets(NamedTuple):
@@ -49,9 +52,19 @@ def split(rows: Tensor, images: Tensor, classes: int, box_classes: int) -> Targe
     def chosen(mask: Tensor) -> Truths:
         part = rows[mask].to(images.device, non_blocking=True)
         weight = part[:, 6] if part.shape[1] == 7 else torch.ones_like(part[:, 0])
-        return Truths(part[:, 0].long(), part[:, 1].long(), part[:, 2:6], weight)
+        blocks = _blocks(rows[mask, 0].long()).to(images.device, non_blocking=True)
+        return Truths(part[:, 0].long(), part[:, 1].long(), part[:, 2:6], weight, blocks)
 
     return Targets(chosen(boxed), chosen(boxless), (images.shape[3], images.shape[2]))
+
+
+def _blocks(image: Tensor) -> Tensor:
+    """A block's truths can share one copy of their image's predictors. Narrow blocks keep the filling small."""
+    counts = image.bincount()
+    width = min(-(-len(image) // max(int(counts.count_nonzero()), 1)), WIDEST_BLOCK) or 1
+    ends = counts.cumsum(0).repeat_interleave(counts)  # of each row's image, once the rows are sorted
+    starts = ((torch.arange(len(image)) - ends + counts.repeat_interleave(counts)) % width == 0).nonzero()
+    return image.argsort(stable=True)[(starts + torch.arange(width)).minimum(ends[starts] - 1)]
 
 
 def first(slots: Tensor, count: int, active: Tensor | None = None) -> Tensor:

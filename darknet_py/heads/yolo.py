@@ -134,7 +134,7 @@ class Yolo(AnchoredHead, section="yolo"):
         self._teach_classes(state, matches)
         self._teach_boxes(state, matches)
         if self._averages_boxes:
-            shared_by = (delta[:, k + 1 :] > 0).sum(1).clamp(min=1)
+            shared_by = delta[:, k + 1 :].sign().relu_().sum(1).clamp(min=1)
             delta[:, :k] /= shared_by.where(delta[:, k] != 0, 1)[:, None]
 
         predicted, truth = corners(state.boxes[slot]), corners(matches.box)
@@ -214,16 +214,21 @@ class Yolo(AnchoredHead, section="yolo"):
 
     def _teach_classes(self, state: State, matches: Matches) -> None:
         """The first truth of a slot writes every class. Later ones only raise their own."""
-        o, slot, delta = self.options, matches.slot, state.delta[:, self.coordinates + 1 :]
-        p, own = state.output[slot, self.coordinates + 1 :], one_hot(matches.label, self.classes)
-        opens = (first(slot, len(delta), matches.active) & (delta[slot, matches.label] == 0))[:, None]
-        miss = own * (1 - o.label_smooth_eps) + o.label_smooth_eps / 2 - p
-        raised = miss * self.multipliers
+        o, slot, delta, start = self.options, matches.slot, state.delta, self.coordinates + 1
+        column = start + matches.label
+        p, p_own, own = state.output[slot, start:], state.output[slot, column], matches.label[:, None]
+        opens = first(slot, len(delta), matches.active) & (delta[slot, column] == 0)
+        miss = 1 - o.label_smooth_eps / 2 - p_own
+        raised = miss * self.multipliers[matches.label]
         if o.focal_loss:
-            opening = (own.float() - p) * focal_factor(p.gather(1, matches.label[:, None]))
+            opening = p.neg().scatter_(1, own, 1 - p_own[:, None]) * focal_factor(p_own)[:, None]
         else:
-            opening = (raised * o.cls_normalizer).where(own, miss) if o.counters_per_class else miss
-        overwrite(delta, slot, opening.where(opens, raised), opens | (own & matches.active[:, None]))
+            opened = raised * o.cls_normalizer if o.counters_per_class else miss
+            opening = (o.label_smooth_eps / 2 - p).scatter_(1, own, opened[:, None])
+        overwrite(delta[:, start:], slot, opening, opens[:, None])
+        # Truths that raise one entry agree on its value. The others put back their slot's first entry.
+        raises = matches.active & ~opens
+        delta[slot, column * raises] = raised.where(raises, delta[slot, 0])
 
     def _teach_boxes(self, state: State, matches: Matches) -> None:
         delta, active = state.delta[:, : self.coordinates], matches.active[:, None]
