@@ -79,8 +79,7 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
             yield Path(path)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        stem = target.name.encode(errors="replace")[:170].decode(errors="ignore")  # a name has at most 255 bytes
-        draft = target.with_name(f".{stem}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
+        draft = target.with_name(f".{_shortened(target.name, 170)}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
         try:
             yield draft
             if durable:
@@ -104,4 +103,9 @@ def discard_output(stream: TextIO) -> None:
 def file_name(text: str) -> str:
     """A user's text as one harmless part of a path."""
     harmless = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^\.|[. ]$', "_", text)
-    return harmless.encode(errors="replace")[:150].decode(errors="ignore") or "_"
+    return _shortened(harmless, 150) or "_"
+
+
+def _shortened(name: str, size: int) -> str:
+    """In bytes, of which a file's name has at most 255."""
+    return name.encode(errors="replace")[:size].decode(errors="ignore")

@@ -101,13 +101,13 @@ class AnchoredHead(BoxHead):
 
 def overlaps(boxes: Tensor, truths: Truths) -> Tensor:
     """(blocks, width, predictors): the IoU of each truth with each box of its image."""
-    image = truths.image[truths.blocks[:, 0]]
+    image = truths.block_image
     predicted = [edge.index_select(0, image)[:, None] for edge in corners(boxes)]
     return iou(predicted, corners(truths.box[truths.blocks][:, :, None]))
 
 
 def _by_image(start: Tensor, by_block: Tensor, truths: Truths, reduce: str) -> Tensor:
-    image = truths.image[truths.blocks[:, :1]].expand_as(by_block)
+    image = truths.block_image[:, None].expand_as(by_block)
     return start.view(-1, by_block.shape[1]).scatter_reduce_(0, image, by_block, reduce).flatten()
 
 
@@ -118,6 +118,6 @@ def best_overlap(ious: Tensor, truths: Truths, images: int) -> Tensor:
 
 def best_truth(ious: Tensor, best: Tensor, truths: Truths) -> Tensor:
     """For each predictor: the first truth that gives it its best IoU. It is any valid row if there is none."""
-    last, bests = len(truths.image) - 1, best.view(-1, ious.shape[2])[truths.image[truths.blocks[:, :1]]]
+    last, bests = len(truths.image) - 1, best.view(-1, ious.shape[2])[truths.block_image, None]
     candidates = truths.blocks[:, :, None].where(ious == bests, last).amin(1)
     return _by_image(torch.full_like(best, last, dtype=torch.long), candidates, truths, "amin")

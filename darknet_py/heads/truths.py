@@ -19,6 +19,10 @@ class Truths(NamedTuple):
     weight: Tensor  # a classifier's share of a mixed image
     blocks: Tensor  # (blocks, width) row numbers: each block is of one image, and is filled up by repeating its last
 
+    @property
+    def block_image(self) -> Tensor:
+        return self.image[self.blocks[:, 0]]
+
 
 class Targets(NamedTuple):
     boxed: Truths
@@ -60,8 +64,10 @@ def split(rows: Tensor, images: Tensor, classes: int, box_classes: int) -> Targe
 
 def _blocks(image: Tensor) -> Tensor:
     """A block's truths can share one copy of their image's predictors. Narrow blocks keep the filling small."""
+    if not len(image):
+        return image.view(0, 1)
     counts = image.bincount()
-    width = min(-(-len(image) // max(int(counts.count_nonzero()), 1)), WIDEST_BLOCK) or 1
+    width = min(-(-len(image) // int(counts.count_nonzero())), WIDEST_BLOCK)
     ends = counts.cumsum(0).repeat_interleave(counts)  # of each row's image, once the rows are sorted
     starts = ((torch.arange(len(image)) - ends + counts.repeat_interleave(counts)) % width == 0).nonzero()
     return image.argsort(stable=True)[(starts + torch.arange(width)).minimum(ends[starts] - 1)]
