@@ -18,7 +18,7 @@ _HOMES = {
     "Classifier": "inference.classifier",
     "Detections": "inference.results",
     "Detector": "inference.detector",
-    "Network": "network",
+    "Network": "network.module",
 }
 
 

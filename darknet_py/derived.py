@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from darknet_py import official
+from darknet_py._utils.files import PathLike, explained
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, explained
 from darknet_py.formats.weights import open_weights
 from darknet_py.network import Network
-from darknet_py.storage import count_floats
+from darknet_py.network.weights_io import count_floats
 from darknet_py.transfer import load_for_training
 
 

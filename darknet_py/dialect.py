@@ -7,12 +7,14 @@ from darknet_py.errors import DarknetError, did_you_mean
 
 # stretch and letterbox keep the whole image. crop scales the short side and cuts the middle; square cuts first.
 Fit = Literal["stretch", "letterbox", "crop", "square"]
+DialectName = Literal["pjreddie", "alexeyab"]
+Version = tuple[int, int, int]  # major, minor and revision in a weights file's header
 
 
 @dataclass(frozen=True)
 class Dialect:
     name: str
-    version: tuple[int, int, int]  # of the weights header that it writes
+    version: Version  # of the weights header that it writes
 
     # Layers
     dropout: float
@@ -165,6 +167,6 @@ def dialect_named(name: str) -> Dialect:
     return DIALECTS[name]
 
 
-def choose_dialect(uses_alexeyab_keys: bool, version: tuple[int, int, int] | None) -> Dialect:
+def choose_dialect(uses_alexeyab_keys: bool, version: Version | None) -> Dialect:
     """The dialect of a network, from its cfg and the header of its weights."""
     return ALEXEYAB if uses_alexeyab_keys or version == ALEXEYAB.version else PJREDDIE

@@ -1,17 +1,21 @@
-"""How the package speaks to its user: errors, notices and the places that they point to."""
+"""Errors that a user can fix, and the places that they point to."""
 
 import difflib
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-log = logging.getLogger("darknet_py")
-
 
 class DarknetError(Exception):
-    """A problem that the user can fix. The message names the file, the line and the remedy."""
+    """A problem that the user can fix. The message names the file, the line and the remedy.
+
+    Attributes:
+        kind: A short name that errors of one cause share, so that `check` can group them. It may be empty.
+    """
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 Report = Callable[[DarknetError], None]  # takes each error of a reader that can go on after one
@@ -30,27 +34,6 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else str(self.file)
-
-
-def notice(message: str) -> None:
-    """Tell the user something that does not stop the work."""
-    log.warning(message)
-
-
-class Remarks:
-    """What was mended or left out, told once for each kind."""
-
-    def __init__(self) -> None:
-        self.first: dict[str, object] = {}
-        self.counts: Counter[str] = Counter()
-
-    def add(self, remark: str, place: object) -> None:
-        self.first.setdefault(remark, place)
-        self.counts[remark] += 1
-
-    def tell(self) -> None:
-        for remark, place in self.first.items():
-            notice(f"{place}: {remark} ({self.counts[remark]:,} in all).")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -4,13 +4,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet_py import downloads
+from darknet_py._utils import downloads
+from darknet_py._utils.files import PathLike
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError, did_you_mean, notice
-from darknet_py.files import PathLike
+from darknet_py.errors import DarknetError, did_you_mean
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.paths import PACKAGED, find, locate
 from darknet_py.formats.weights import open_weights
+from darknet_py.notices import notice
 
 PJREDDIE = ("https://pjreddie.com/media/files/{}", "https://data.pjreddie.com/files/{}")
 HANK = ("https://github.com/hank-ai/darknet/releases/download/v2.0/{}",)
@@ -223,7 +224,7 @@ def _folders(folder: PathLike | None) -> list[Path]:
 
 def _check_against_cfg(entry: Official, path: Path) -> None:
     from darknet_py.network import Network
-    from darknet_py.storage import count_floats
+    from darknet_py.network.weights_io import count_floats
 
     file, network = open_weights(path), Network(read_cfg(_stock(f"cfg/{entry.cfg}.cfg")))
     if file.size != (expected := file.size_with(count_floats(network.context.layers[: entry.layers]))):

@@ -2,7 +2,7 @@
 
 from darknet_py.layers import Layer
 from darknet_py.network import Network
-from darknet_py.storage import count_floats
+from darknet_py.network.weights_io import count_floats
 
 
 def count_parameters(layer: Layer) -> int:

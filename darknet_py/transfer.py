@@ -9,17 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from darknet_py import storage
+from darknet_py._utils.files import PathLike
 from darknet_py.dialect import Dialect, choose_dialect
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import PathLike
+from darknet_py.errors import DarknetError
 from darknet_py.formats.weights import WeightsFile, open_weights
 from darknet_py.heads import Detection
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.layers import Layer
 from darknet_py.layers.connected import Connected, Local
 from darknet_py.layers.convolutional import Convolutional
-from darknet_py.network import Network
+from darknet_py.network import Network, weights_io
+from darknet_py.notices import notice
 
 
 class Feeder(NamedTuple):
@@ -33,7 +33,7 @@ class Feeder(NamedTuple):
         return self.layer.shape.channels + self.per_class * (classes - self.classes)
 
     def floats(self, classes: int) -> int:
-        return storage.count_floats([self.layer]) // self.layer.shape.channels * self.outputs(classes)
+        return weights_io.count_floats([self.layer]) // self.layer.shape.channels * self.outputs(classes)
 
 
 def feeders(network: Network) -> dict[int, Feeder]:
@@ -89,9 +89,9 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
     file, fresh = open_weights(weights_path), sorted(feeders(network))
     with _dialect_of(file, network) as dialect:
         kept = [(layer, start) for layer, start in zip(layers, _starts(network, classes)) if layer.index not in fresh]
-        floats = np.concatenate([file.read(start, storage.count_floats([layer])) for layer, start in kept])
+        floats = np.concatenate([file.read(start, weights_io.count_floats([layer])) for layer, start in kept])
         rest = _InMemory(file.path, file.header, file.size_with(len(floats)), floats)
-        storage.load([layer for layer, _ in kept], rest, network.config.path, whole=True)
+        weights_io.load([layer for layer, _ in kept], rest, network.config.path, whole=True)
     network.context.dialect = dialect
     network.header, network.seen, network.trained_fit = replace(file.header, seen=0), 0, None
     with torch.no_grad():
@@ -129,7 +129,7 @@ def _dialect_of(file: WeightsFile, network: Network) -> Iterator[Dialect]:
 def _starts(network: Network, classes: int | None = None) -> list[int]:
     """Where each layer's floats begin in a file for that many classes, and lastly their number."""
     resized = {index: feeder.floats(classes) for index, feeder in feeders(network).items()} if classes else {}
-    return [0, *accumulate(resized.get(a.index, storage.count_floats([a])) for a in network.context.layers)]
+    return [0, *accumulate(resized.get(a.index, weights_io.count_floats([a])) for a in network.context.layers)]
 
 
 def _classes_that_fit(network: Network, file: WeightsFile) -> int | None:

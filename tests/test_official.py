@@ -10,12 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import run, serving, write
 
-from darknet_py import DarknetError, Detector, Network, downloads, official
+from darknet_py import DarknetError, Detector, Network, official
+from darknet_py._utils import downloads
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.data import read_names
-from darknet_py.storage import count_floats
+from darknet_py.network.weights_io import count_floats
+from support.helpers import run, serving, write
 
 HEADER = struct.pack("<iiiQ", 0, 2, 0, 64)
 GOOD = HEADER + bytes(400)

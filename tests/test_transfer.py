@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import model_files, write_cfg
 
 from darknet_py import DarknetError, Network
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.transfer import class_overrides, classes_that_fit, load_for_training
+from support.helpers import model_files, write_cfg
 
 CONV = "[convolutional] batch_normalize=1 filters={} size=1 activation=leaky "
 YOLO = "[convolutional] filters={} size=1 activation=linear [yolo] classes={} num=1 anchors=8,8 "

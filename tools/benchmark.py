@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 
 import click
+
 from benchmarks import inference, training
 from benchmarks.inputs import Setup
-
-from darknet_py.errors import log
+from darknet_py.notices import log
 
 PARTS = {"inference": inference.report, "commands": inference.report_commands, "training": training.report}
 EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from darknet_py import heads  # noqa: F401 - registers them
+from darknet_py._utils.files import write_text
 from darknet_py.dialect import ALEXEYAB, PJREDDIE
-from darknet_py.files import write_text
 from darknet_py.formats.cfg import ALIASES
 from darknet_py.formats.data import DataOptions
 from darknet_py.formats.net import NetOptions

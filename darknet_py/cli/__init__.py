@@ -6,8 +6,9 @@ import sys
 
 import click
 
-from darknet_py.errors import DarknetError, log
-from darknet_py.files import discard_output
+from darknet_py._utils.files import discard_output
+from darknet_py.errors import DarknetError
+from darknet_py.notices import log
 
 
 class _Notices(logging.Handler):
@@ -24,7 +25,9 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe cannot encode every class name
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = _Notices()
+    level = log.level
     log.addHandler(handler)
+    log.setLevel(logging.INFO)
     try:
         root(arguments, "darknet-py")
     except DarknetError as error:
@@ -32,3 +35,4 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(1)
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)

@@ -72,7 +72,7 @@ def timed(stream: Callable[[Any], Iterator[Any]], sources: Sequence[str]) -> Ite
 
 
 def _picture_writers(sources: Sequence[str], out: str) -> list[tuple[Writer, str]]:
-    from darknet_py.images import SUFFIXES
+    from darknet_py.images.io import SUFFIXES
     from darknet_py.inference import sources as kinds
     from darknet_py.inference import writers
 

@@ -16,7 +16,7 @@ from darknet_py.cli import options
 @options.network_options
 def quickstart(folder: str, **training: Any) -> None:
     """Draw some shapes, train a small YOLOv2 on them for about a minute, and show what it finds."""
-    from darknet_py.quickstart import quickstart
+    from darknet_py.training.quickstart import quickstart
 
     def sparse_log(step: Any) -> None:
         if not sys.stdout.isatty() and step.iteration % 100 == 0:

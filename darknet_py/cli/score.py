@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from darknet_py.cli.options import SHARE, command, dont_show_option, model_options, names_from, together
-from darknet_py.errors import notice
+from darknet_py.notices import notice
 
 if TYPE_CHECKING:
     from darknet_py import Detector

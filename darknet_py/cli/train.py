@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from darknet_py.cli import options
-from darknet_py.errors import notice
+from darknet_py.notices import notice
 
 training_options = options.together(
     click.option("-clear", is_flag=True, help="Start the schedule again, whatever the weights have seen."),

@@ -18,13 +18,13 @@ force_option = click.option("--force", is_flag=True, help="Replace OUT if it exi
 @contextmanager
 def _unfilled(cfg: str, dialect: str | None, overrides: dict[str, str]) -> Iterator["Network"]:
     """The cfg's network. Its remarks come last, once any weights have settled the dialect."""
-    from darknet_py import graph, official
+    from darknet_py import official
     from darknet_py.formats.cfg import read_cfg
-    from darknet_py.network import Network
+    from darknet_py.network import Network, build
 
     network = Network(read_cfg(official.cfg_file(cfg), overrides), dialect)
     yield network
-    graph.tell_remarks(network.config, network.dialect)
+    build.tell_remarks(network.config, network.dialect)
 
 
 @command("summary yolov2-tiny", "summary cfg/yolov2.cfg --set net.width=608 --set net.height=608")

@@ -6,14 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from darknet_py._utils.files import PathLike, atomic, write_text
 from darknet_py.datasets import anchors as k_means
 from darknet_py.datasets.samples import box_samples
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, atomic, write_text
-from darknet_py.fits import fit_named
 from darknet_py.formats.cfg import Overrides, read_cfg
 from darknet_py.formats.data import read_data
-from darknet_py.images import Size
+from darknet_py.images.fit_rule import fit_named
+from darknet_py.images.io import Size
 
 ANY_CLASS = 100_000  # without a cfg, nothing bounds the class numbers
 CURVE = 12  # the chart goes at least to this k

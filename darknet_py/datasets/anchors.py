@@ -7,8 +7,10 @@ import numpy as np
 from darknet_py.boxes import size_iou
 from darknet_py.datasets.samples import Samples
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError, notice
-from darknet_py.images import Size, image_info, letterboxed_size
+from darknet_py.errors import DarknetError
+from darknet_py.images.io import Size, image_info
+from darknet_py.images.resize import letterboxed_size
+from darknet_py.notices import notice
 
 if TYPE_CHECKING:  # clustering alone has no need of torch
     from darknet_py.heads.anchored import AnchoredHead

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from darknet_py import official
+from darknet_py._utils.files import PathLike
 from darknet_py.datasets.anchors import anchors_for
 from darknet_py.datasets.importing import import_dataset
 from darknet_py.datasets.samples import Samples, box_samples
 from darknet_py.datasets.writing import write_new
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike
 from darknet_py.formats.cfg import Overrides, parse, read_cfg
 from darknet_py.formats.data import read_data
 from darknet_py.formats.paths import base_name, locate

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, Place, Remarks, Report, notice, refuse
+from darknet_py.errors import DarknetError, Place, Report, refuse
 from darknet_py.formats.data import Data, read_list, read_names
 from darknet_py.formats.labels import find_labels, label_candidates, read_labels
+from darknet_py.notices import Remarks, notice
 
 NO_ROWS = np.zeros((0, 5), np.float32)
 MISSING_SHARE = 0.25

@@ -6,9 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from darknet_py.files import PathLike, write_text
+from darknet_py._utils.files import PathLike, write_text
 from darknet_py.formats.labels import format_labels
-from darknet_py.images import write_image
+from darknet_py.images.io import write_image
 
 NAMES = ("circle", "square", "triangle", "star")
 

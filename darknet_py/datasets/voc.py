@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from darknet_py import limits
-from darknet_py.datasets.annotations import Annotated, label_texts, placed
+from darknet_py._utils import limits
+from darknet_py._utils.downloads import download
+from darknet_py._utils.files import PathLike, atomic, explained, read_lines
 from darknet_py.datasets.importing import difficult_files
-from darknet_py.datasets.voc_xml import read_voc
+from darknet_py.datasets.importing.annotations import Annotated, label_texts, placed
+from darknet_py.datasets.importing.voc_xml import read_voc
 from darknet_py.datasets.writing import as_lines, holds, write_new
-from darknet_py.downloads import download
-from darknet_py.errors import DarknetError, Remarks, excerpt, notice
-from darknet_py.files import PathLike, atomic, explained, read_lines
+from darknet_py.errors import DarknetError, excerpt
 from darknet_py.formats.data import read_names
 from darknet_py.formats.paths import PACKAGED
+from darknet_py.notices import Remarks, notice
 from darknet_py.official import PJREDDIE
 
 OXFORD = "https://thor.robots.ox.ac.uk/pascal/VOC/voc{year}/{file}"

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, Place, excerpt, notice
-from darknet_py.files import PathLike, read_text
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_text
+from darknet_py.errors import DarknetError, Place, excerpt
+from darknet_py.notices import notice
 
 SYNSET = re.compile(r"n\d{8}|\S+\.n\.\d{1,3}", re.ASCII)  # n02084071, or dog.n.01
 FOLDERS = ("/usr/share/wordnet", "/usr/local/WordNet-3.0", "~/nltk_data/corpora/wordnet")

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from darknet_py import limits
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, legible, read_lines, read_text
 from darknet_py.datasets.wordnet import SYNSET, Parents, WordNet, grow_tree
 from darknet_py.datasets.writing import as_lines, write_new
 from darknet_py.errors import DarknetError, Place, did_you_mean, excerpt
-from darknet_py.files import PathLike, legible, read_lines, read_text
 from darknet_py.formats.paths import find
 from darknet_py.formats.trees import Tree
 

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from darknet_py._utils.files import atomic, explained, write_text
 from darknet_py.errors import DarknetError
-from darknet_py.files import atomic, explained, write_text
 
 Contents = Mapping[Path, str | Path]  # each file's text, or the file that it links to
 

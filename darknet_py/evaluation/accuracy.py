@@ -6,14 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darknet_py import limits
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_lines
 from darknet_py.datasets.samples import Samples, class_samples
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError, excerpt, notice
+from darknet_py.errors import DarknetError, excerpt
 from darknet_py.evaluation.inputs import as_data, stills, with_progress
-from darknet_py.files import PathLike, read_lines
 from darknet_py.formats.data import Data
 from darknet_py.inference.classifier import Classifier
+from darknet_py.notices import notice
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,11 +53,11 @@ def evaluate_classifier(
     `top` is by default the .data file's. Images are fitted as in the dialect's `classifier valid`, unless a fit was
     asked for.
     """
-    data, model, card = as_data(data), copy.copy(classifier), classifier.card
-    if model.fit == card.fit and card.fit_reason != "as asked":
+    data, model, info = as_data(data), copy.copy(classifier), classifier.info
+    if model.fit == info.fit and info.fit_reason != "as asked":
         model.fit = model.dialect.valid_fit
     top, among = top or data.top, _ranked_classes(model, data)
-    samples = class_samples(data, "valid", card.classes) if samples is None else samples
+    samples = class_samples(data, "valid", info.classes) if samples is None else samples
     results = with_progress(model.stream(stills(samples.paths), top, among=among), len(samples))
     labels = samples.rows[samples.starts[:-1], 0].astype(int)
     if unranked := int(np.sum(~np.isin(labels, among))):
@@ -67,7 +68,7 @@ def evaluate_classifier(
 
 def _ranked_classes(model: Classifier, data: Data) -> list[int]:
     """The named classes; of a WordTree, only its leaves or the nodes that the .data file's `leaves` lists."""
-    tree, named = model.card.tree, range(len(model.names))
+    tree, named = model.info.tree, range(len(model.names))
     if not data.leaves:
         return [node for node in named if not tree or tree.leaves[node]]
     if not tree:

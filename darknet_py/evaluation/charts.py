@@ -10,9 +10,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
-from darknet_py.drawing import font_file
+from darknet_py._utils.files import PathLike, atomic
 from darknet_py.evaluation.scores import Evaluation
-from darknet_py.files import PathLike, atomic
+from darknet_py.images.drawing import font_file
 
 MOST_CLASSES = 100  # past it, those with the most truths are shown
 BLUE = "#1f5fa8"

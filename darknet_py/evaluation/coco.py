@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from darknet_py._utils.files import PathLike
 from darknet_py.boxes import to_xyxy
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations
 from darknet_py.evaluation.inputs import Scored, as_data, valid_images
 from darknet_py.evaluation.result_files import coco_records
-from darknet_py.files import PathLike
 from darknet_py.formats.coco import Coco
 from darknet_py.formats.data import Data
-from darknet_py.images import Size
+from darknet_py.images.io import Size
 from darknet_py.inference.detector import Detector
 
 SIZES = ("small", "medium", "large")

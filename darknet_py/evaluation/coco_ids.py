@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, excerpt, notice
-from darknet_py.files import PathLike
+from darknet_py._utils.files import PathLike
+from darknet_py.errors import DarknetError, excerpt
 from darknet_py.formats.coco import Coco, Id, read_coco
+from darknet_py.notices import notice
 
 COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from darknet_py._utils.files import PathLike
 from darknet_py.datasets.samples import NO_ROWS, Samples, box_samples, listed_images
-from darknet_py.errors import DarknetError, Place, notice
-from darknet_py.files import PathLike
+from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.data import Data, read_data, read_list
 from darknet_py.formats.labels import find_labels, read_labels
 from darknet_py.formats.paths import plain, search_folders
@@ -18,6 +18,7 @@ from darknet_py.formats.trees import read_map
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.results import Detections
 from darknet_py.inference.sources import LISTS, VIDEOS
+from darknet_py.notices import notice
 
 T = TypeVar("T")
 
@@ -56,7 +57,7 @@ class Scored(NamedTuple):
     def of(cls, detector: Detector, data: Data) -> "Scored":
         if not data.map:
             return cls(detector, detector.names, None)
-        classes = detector.card.classes
+        classes = detector.info.classes
         class_map = read_map(data.file("map"), classes)
         if len(detector.names) == len(class_map) < classes:  # the dataset's names, not the network's
             names, detector = detector.names, copy.copy(detector)
@@ -74,7 +75,7 @@ class Scored(NamedTuple):
         return with_progress(found, len(paths))
 
     def samples(self, data: Data) -> Samples:
-        classes = self.detector.card.classes
+        classes = self.detector.info.classes
         samples = box_samples(data, "valid", max(classes, len(self.names)), classes)
         highest = samples.rows[samples.rows[:, 3] > 0, 0].max(initial=0)
         if self.class_map and highest >= len(self.class_map):

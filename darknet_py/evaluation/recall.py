@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from darknet_py._utils.files import PathLike
 from darknet_py.evaluation.inputs import Scored, as_data, stills, with_progress
 from darknet_py.evaluation.matching import nearest
-from darknet_py.files import PathLike
 from darknet_py.formats.data import Data
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.proposals import stream_proposals

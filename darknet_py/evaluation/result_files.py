@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, excerpt, notice
+from darknet_py._utils.files import PathLike, atomic, explained, file_name
+from darknet_py.errors import DarknetError, excerpt
 from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations, stems
 from darknet_py.evaluation.inputs import Scored, as_data, valid_images
-from darknet_py.files import PathLike, atomic, explained, file_name
 from darknet_py.formats.coco import Id
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.results import Detections
+from darknet_py.notices import notice
 
 YOLO_THRESH, YOLO_NMS = 0.001, 0.5  # of `yolo valid`
 LINES_AT_ONCE = 100_000

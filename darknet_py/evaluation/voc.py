@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from darknet_py._utils.files import PathLike
 from darknet_py.datasets.samples import Samples
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.inputs import Scored, as_data
 from darknet_py.evaluation.matching import BACKGROUND, Matches, match
 from darknet_py.evaluation.scores import Evaluation, curves
-from darknet_py.files import PathLike
 from darknet_py.formats.data import Data
 from darknet_py.inference.detector import Detector
 

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 import torch
 
+from darknet_py._utils.runtimes import FLOAT32, core
 from darknet_py.errors import DarknetError
 from darknet_py.export.forms import Arrays, Decoded, Pipeline
-from darknet_py.export.runtimes import FLOAT32, core
-from darknet_py.images import Size, resize
+from darknet_py.images.io import Size
+from darknet_py.images.resize import resize
 
 EXACT = 1e-3  # in float32: what any one value may be off by, as a share of itself plus its output's RMS
 ROUGH = {"fp16": 0.05, "int8": 0.5}  # otherwise: the mean error, as a share of the mean value
@@ -59,7 +60,7 @@ def check(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial], precis
     largest = dict.fromkeys(trials[0].expected, 0.0)
     for (feed, expected), found in zip(trials, _answers(model, form, trials)):
         wrong = [] if not isinstance(form, Pipeline) or _finishes_alike(form, feed, found) else ["detections"]
-        if form.card.tree and "scores" in expected:
+        if form.info.tree and "scores" in expected:
             found["scores"], expected = _best(found["scores"]), expected | {"scores": _best(expected["scores"])}
         for name, values in expected.items():
             if found[name].shape != values.shape:
@@ -82,7 +83,7 @@ def check(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial], precis
 def _answers(model: onnx.ModelProto, form: Decoded, trials: Sequence[Trial]) -> list[Arrays]:
     try:
         compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", FLOAT32)
-        return [dict(zip(form.outputs + form.witnesses, compiled(trial.feed).to_tuple())) for trial in trials]
+        return [dict(zip(form.outputs + form.check_outputs, compiled(trial.feed).to_tuple())) for trial in trials]
     except RuntimeError as error:
         raise DarknetError(
             f"{form.network.config.path}: OpenVINO cannot run the graph to check it, so nothing was written. "
@@ -103,9 +104,9 @@ def _best(scores: np.ndarray) -> np.ndarray:
 
 def _finishes_alike(form: Pipeline, image: np.ndarray, found: Arrays) -> bool:
     """Threshold and NMS start from the graph's own predictions, so that rounding cannot tip a box over either."""
-    if not form.card.detects:
+    if not form.info.detects:
         return True
-    ours = form.finisher()(torch.from_numpy(image), *(torch.from_numpy(found[name]) for name in form.witnesses))
+    ours = form.finisher()(torch.from_numpy(image), *(torch.from_numpy(found[name]) for name in form.check_outputs))
     xyxy, confidence, class_id = (values.numpy() for values in ours)
     if not np.array_equal(found["confidence"], confidence):  # among thousands of boxes, an overlap can round either way
         strays = len(np.setxor1d(found["confidence"], confidence)) or abs(len(found["confidence"]) - len(confidence))

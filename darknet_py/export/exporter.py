@@ -11,7 +11,7 @@ import onnx
 import torch
 
 from darknet_py import official
-from darknet_py.card import describe, reported_names
+from darknet_py._utils.files import PathLike, atomic
 from darknet_py.errors import DarknetError
 from darknet_py.export.check import check, trials
 from darknet_py.export.forms import Decoded, Pipeline, Raw
@@ -19,12 +19,13 @@ from darknet_py.export.graph import Traced, to_onnx
 from darknet_py.export.metadata import declare, metadata
 from darknet_py.export.quantise import quantise
 from darknet_py.export.rewrite import tidy, to_float16
-from darknet_py.files import PathLike, atomic
-from darknet_py.fits import fit_named
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_list
 from darknet_py.formats.paths import find
-from darknet_py.images import SUFFIXES, as_image, fit_image
+from darknet_py.images.fit_rule import fit_named
+from darknet_py.images.io import SUFFIXES, as_image
+from darknet_py.images.resize import fit_image
+from darknet_py.model_info import describe, reported_names
 from darknet_py.network import Network
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -75,13 +76,13 @@ def export(
     if (size := files.weights.stat().st_size) > FILE_BYTES:
         raise DarknetError(f"{files.weights}: one ONNX file holds {FILE_BYTES >> 20} MiB of weights at most.")
     network = Network.from_cfg(files.cfg, files.weights, dialect, overrides, whole=True).eval()
-    card = describe(network, size)
-    card = replace(card, fit=fit_named(fit, card.detects) if fit else files.fit or card.fit)
-    named = reported_names(files.names() if names is None else names, card, files.cfg)
-    form = (Raw if raw else Decoded)(network, card, len(named), dynamic)
+    info = describe(network, size)
+    info = replace(info, fit=fit_named(fit, info.detects) if fit else files.fit or info.fit)
+    named = reported_names(files.names() if names is None else names, info, files.cfg)
+    form = (Raw if raw else Decoded)(network, info, len(named), dynamic)
     if pipeline:
         thresh = network.dialect.test_thresh if thresh is None else thresh
-        form = Pipeline(network, card, len(named), thresh=thresh, nms=Pipeline.nms if nms is None else nms)
+        form = Pipeline(network, info, len(named), thresh=thresh, nms=Pipeline.nms if nms is None else nms)
 
     with atomic(out) as draft:
         draft.touch()  # a folder that cannot be written is better found now
@@ -90,7 +91,7 @@ def export(
         model = _traced(form)
         differences = check(model, form, cases, "fp32")
         if precision == "int8":
-            quantise(network, (fit_image(as_image(sample), card.fit, form.frame, card.channels) for sample in samples))
+            quantise(network, (fit_image(as_image(sample), info.fit, form.frame, info.channels) for sample in samples))
             model = _traced(form)
         elif precision == "fp16":
             to_float16(model)
@@ -136,6 +137,8 @@ def _traced(form: Decoded) -> onnx.ModelProto:
     name, axes = form.input
     example = torch.from_numpy(form.feed([np.zeros((48, 64, 3), np.uint8)], form.frame))
     varying = {name: {index: axis for index, axis in enumerate(axes) if isinstance(axis, str)}}
-    model = to_onnx(Traced(form.function(), form.network), [example], [name], form.outputs + form.witnesses, varying)
+    model = to_onnx(
+        Traced(form.function(), form.network), [example], [name], form.outputs + form.check_outputs, varying
+    )
     tidy(model)
     return model

@@ -39,24 +39,24 @@ def declare(model: onnx.ModelProto, shapes: dict[str, list[Axis]], facts: dict[s
 
 def metadata(form: Decoded, names: Sequence[str], precision: str) -> dict[str, str]:
     """Words are as they are, and everything else is JSON."""
-    card, whole = form.card, isinstance(form, Pipeline)
+    info, whole = form.info, isinstance(form, Pipeline)
     facts: dict[str, Any] = {
-        "task": "detect" if card.detects else "classify",
+        "task": "detect" if info.detects else "classify",
         "form": type(form).__name__.lower(),
-        "input": "BGR, 0 to 255" if whole else f"{'RGB' if card.channels == 3 else 'grey'}, 0 to 1",
+        "input": "BGR, 0 to 255" if whole else f"{'RGB' if info.channels == 3 else 'grey'}, 0 to 1",
         "names": list(names),
-        "fit": card.fit,
-        "width": card.width,
-        "height": card.height,
-        "channels": card.channels,
-        "dialect": card.dialect,
+        "fit": info.fit,
+        "width": info.width,
+        "height": info.height,
+        "channels": info.channels,
+        "dialect": info.dialect,
         "precision": precision,
     }
-    if card.detects:
-        facts["nms_beta"] = card.nms_beta
-    if card.tree:
-        facts["parents"] = card.tree.parents
-    if isinstance(form, Pipeline) and card.detects:
+    if info.detects:
+        facts["nms_beta"] = info.nms_beta
+    if info.tree:
+        facts["parents"] = info.tree.parents
+    if isinstance(form, Pipeline) and info.detects:
         facts |= {"thresh": form.thresh, "nms": form.nms}
     if isinstance(form, Raw):
         facts["heads"] = [_decoding(head) for head in form.network.box_heads]

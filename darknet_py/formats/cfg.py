@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, Place, did_you_mean, excerpt, notice
-from darknet_py.files import PathLike, read_text
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_text
+from darknet_py.errors import DarknetError, Place, did_you_mean, excerpt
 from darknet_py.formats.paths import find
+from darknet_py.notices import notice
 
 Overrides = Mapping[str, object]  # {"net.max_batches": 500}; a layer's number may stand for a section's name
 MOST_REMARKS = 20  # that one section gives: more would bury the rest of the output

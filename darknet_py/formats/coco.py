@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from darknet_py import limits
+from darknet_py._utils import limits
+from darknet_py._utils.files import read_text
 from darknet_py.errors import DarknetError, Place
-from darknet_py.files import read_text
 from darknet_py.formats.labels import Four, four_numbers
 
 Id = int | str

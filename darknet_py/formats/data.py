@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from darknet_py import limits
-from darknet_py.errors import DarknetError, Place, notice
-from darknet_py.files import PathLike, read_lines, read_text
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_lines, read_text
+from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Section, parse
 from darknet_py.formats.options import AlexeyAB, Factor, Ours, Pjreddie, Positive, Unused, read_options
 from darknet_py.formats.paths import find, locate, locate_in, plain, search_folders
-from darknet_py.images import SUFFIXES
+from darknet_py.images.io import SUFFIXES
+from darknet_py.notices import notice
 
 HOW_TO_GET = {
     "voc": "`darknet-py data voc` makes the lists that the packaged cfg/voc.data names. Or edit this line.",

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py import limits
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_lines
 from darknet_py.errors import DarknetError, Place, Report, excerpt, refuse
-from darknet_py.files import PathLike, read_lines
 
 IMAGE_FOLDERS = {"images", "jpegimages", "raw"}
 LARGEST = 1.5  # a coordinate above it is taken for pixels; below, for a box that sticks out

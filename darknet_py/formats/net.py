@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from darknet_py import limits
+from darknet_py._utils import limits
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.options import (
     AlexeyAB,

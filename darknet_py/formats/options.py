@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
+from darknet_py._utils.files import legible
 from darknet_py.errors import DarknetError, did_you_mean, excerpt
-from darknet_py.files import legible
 from darknet_py.formats.cfg import MOST_REMARKS, Entry, Section
 from darknet_py.formats.paths import find
 

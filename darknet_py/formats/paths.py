@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import darknet_py.cfg as packaged
-from darknet_py.downloads import STOCK_FILES, stock_file
+from darknet_py._utils.downloads import STOCK_FILES, stock_file
+from darknet_py._utils.files import PathLike
 from darknet_py.errors import DarknetError, Place, did_you_mean
-from darknet_py.files import PathLike
 
 PACKAGED = Path(packaged.__file__).parent
 

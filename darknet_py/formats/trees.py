@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from darknet_py import limits
+from darknet_py._utils import limits
+from darknet_py._utils.files import PathLike, read_lines
 from darknet_py.errors import DarknetError, Place, excerpt
-from darknet_py.files import PathLike, read_lines
 
 
 @dataclass(frozen=True)

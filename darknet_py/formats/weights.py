@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_py._utils.files import PathLike, atomic, explained
+from darknet_py.dialect import Version
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike, atomic, explained
 from darknet_py.formats.paths import find
 
-Version = tuple[int, int, int]
 IMPOSTORS = {
     b"<": "a web page, which a failed download leaves. Download it again",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the real file",

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, iou
-from darknet_py.errors import notice
 from darknet_py.formats.options import Amount
 from darknet_py.formats.trees import read_map
 from darknet_py.heads.base import BoxHead
 from darknet_py.heads.truths import Truths
 from darknet_py.layers import Shape
+from darknet_py.notices import notice
 
 
 class AnchoredHead(BoxHead):

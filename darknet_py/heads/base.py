@@ -14,7 +14,7 @@ from darknet_py.layers import Layer
 class Lesson(NamedTuple):
     delta: Tensor  # for the head's input: the negative gradient, summed over images
     cost: Tensor  # what Darknet logs, which is not what it minimises
-    figures: dict[str, Tensor]  # scalars for the log line
+    stats: dict[str, Tensor]  # scalars for the log line
 
 
 class Predictions(NamedTuple):
@@ -36,14 +36,14 @@ class Head(Layer):
         return 0
 
     @property
-    def teaches(self) -> bool:
+    def has_loss(self) -> bool:
         return not self.options.onlyforward
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
         """The delta rule, for the whole mini-batch. It reads nothing back from the device."""
         raise NotImplementedError
 
-    def report(self, figures: dict[str, float]) -> str | None:
+    def report(self, stats: dict[str, float]) -> str | None:
         """Darknet's log line for one mini-batch."""
         return None
 

@@ -103,7 +103,7 @@ class Detection(BoxHead, section="detection"):
         deltas[2].index_put_((cell, chosen), box_delta, accumulate=True)
 
         delta = self.joined(deltas, x).view(x.shape)
-        figures = {
+        stats = {
             "iou": mean(overlap, kept),
             "confidence": mean((classes[cell] * target).sum(1), kept),
             "any_class": mean(classes[cell].mean(1), kept),
@@ -111,10 +111,10 @@ class Detection(BoxHead, section="detection"):
             "background": confidences.mean(),
             "count": kept.float().sum(),
         }
-        return Lesson(delta, delta.square().sum(), figures)
+        return Lesson(delta, delta.square().sum(), stats)
 
-    def report(self, figures: dict[str, float]) -> str:
+    def report(self, stats: dict[str, float]) -> str:
         return (
             "Detection Avg IOU: {iou:f}, Pos Cat: {confidence:f}, All Cat: {any_class:f}, Pos Obj: {objectness:f}, "
             "Any Obj: {background:f}, count: {count:.0f}"
-        ).format(**figures)
+        ).format(**stats)

@@ -126,12 +126,10 @@ class Region(AnchoredHead, section="region"):
         raw_cost = delta.square().sum()
         for squashed in (slice(0, 2), slice(4, 5)):
             delta[:, squashed] *= predicted[:, squashed] * (1 - predicted[:, squashed])
-        figures = {"iou": overlap, "confidence": confidence, "objectness": objectness[slots], "background": objectness}
-        figures = {name: mean(values) for name, values in (figures | {"recall": overlap > 0.5}).items()}
-        figures["count"] = torch.ones_like(overlap).sum()
-        return Lesson(
-            self.unrows(delta, x), raw_cost if dialect.region_logs_raw_delta else delta.square().sum(), figures
-        )
+        stats = {"iou": overlap, "confidence": confidence, "objectness": objectness[slots], "background": objectness}
+        stats = {name: mean(values) for name, values in (stats | {"recall": overlap > 0.5}).items()}
+        stats["count"] = torch.ones_like(overlap).sum()
+        return Lesson(self.unrows(delta, x), raw_cost if dialect.region_logs_raw_delta else delta.square().sum(), stats)
 
     def _teach_classes(
         self, delta: Tensor, rows: Tensor, slots: Tensor, labels: Tensor, scale: Tensor | float = 1
@@ -168,8 +166,8 @@ class Region(AnchoredHead, section="region"):
             delta[:, 4].index_fill_(0, slots, 0)
         self._teach_classes(delta, rows, slots, label)
 
-    def report(self, figures: dict[str, float]) -> str:
+    def report(self, stats: dict[str, float]) -> str:
         return (
             "Region Avg IOU: {iou:f}, Class: {confidence:f}, Obj: {objectness:f}, No Obj: {background:f}, "
             "Avg Recall: {recall:f},  count: {count:.0f}"
-        ).format(**figures)
+        ).format(**stats)

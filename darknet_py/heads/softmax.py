@@ -62,8 +62,8 @@ class Softmax(ClassHead, section="softmax"):
     options: Options
 
     @property
-    def teaches(self) -> bool:
-        return super().teaches and not self.options.noloss
+    def has_loss(self) -> bool:
+        return super().has_loss and not self.options.noloss
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if shapes[0].size % self.options.groups:

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from darknet_py._utils.tracing import is_tracing
 from darknet_py.dialect import Dialect
 from darknet_py.formats.trees import Tree
 
@@ -87,7 +88,7 @@ class WordTree(nn.Module):
             trust = trust * absolute  # Darknet compounds probabilities that are absolute already
             walking = walking & (size > 0) & (trust > hier)
             node = (start + best).where(walking, node) if level else start + best
-            if not torch.jit.is_tracing() and not walking.any():
+            if not is_tracing() and not walking.any():
                 break
         return node
 

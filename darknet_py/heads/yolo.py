@@ -142,14 +142,14 @@ class Yolo(AnchoredHead, section="yolo"):
         cost = box_cost + other_cost
         per_match = {"iou": overlap, "confidence": output[slot, k + 1 + matches.label], "objectness": objectness[slot]}
         per_match |= {"recall": overlap > 0.5, "recall75": overlap > 0.75}
-        figures = {name: mean(values, active) for name, values in per_match.items()}
-        figures |= {"background": objectness.mean(), "count": active.float().sum(), "total_loss": cost / len(x)}
-        figures["class_loss"] = o.obj_normalizer * other_cost / len(x)
-        figures["box_loss"] = figures["total_loss"] - figures["class_loss"]
+        stats = {name: mean(values, active) for name, values in per_match.items()}
+        stats |= {"background": objectness.mean(), "count": active.float().sum(), "total_loss": cost / len(x)}
+        stats["class_loss"] = o.obj_normalizer * other_cost / len(x)
+        stats["box_loss"] = stats["total_loss"] - stats["class_loss"]
         if self._logs_iou:
             measure = giou(predicted, truth) if o.iou_loss == "giou" else overlap
             cost = self.iou_normalizer * mean(1 - measure, active) + o.obj_normalizer * other_cost
-        return Lesson(self.unrows(delta.mul_(o.delta_normalizer), x), cost, figures)
+        return Lesson(self.unrows(delta.mul_(o.delta_normalizer), x), cost, stats)
 
     @property
     def _averages_boxes(self) -> bool:
@@ -259,6 +259,6 @@ class Yolo(AnchoredHead, section="yolo"):
     def _limited(self, delta: Tensor) -> Tensor:
         return delta.nan_to_num(0, 0, 0).clamp(-self.options.max_delta, self.options.max_delta)
 
-    def report(self, figures: dict[str, float]) -> str:
+    def report(self, stats: dict[str, float]) -> str:
         line = self.context.dialect.yolo_line
-        return line.format(index=self.index, options=self.options, iou_normalizer=self.iou_normalizer, **figures)
+        return line.format(index=self.index, options=self.options, iou_normalizer=self.iou_normalizer, **stats)

@@ -36,7 +36,7 @@ class Classifier(Model):
         named = np.arange(len(self.names))
         if among is not None:
             return np.intersect1d(named, among)
-        return named[self.card.tree.leaves[named]] if self.card.tree and self.dialect.predicts_leaves_only else named
+        return named[self.info.tree.leaves[named]] if self.info.tree and self.dialect.predicts_leaves_only else named
 
     def _ranked(self, output: Output, top: int, candidates: np.ndarray) -> Classes:
         (probabilities,) = output.arrays
@@ -49,5 +49,5 @@ class Classifier(Model):
             source=output.item.source,
             frame=output.item.frame,
             fps=output.item.fps,
-            tree=self.card.tree,
+            tree=self.info.tree,
         )

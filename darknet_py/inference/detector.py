@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py import boxes
 from darknet_py.errors import DarknetError
-from darknet_py.images import unfit_terms
+from darknet_py.images.resize import unfit_terms
 from darknet_py.inference.model import Forward, Model, OnError, Output
 from darknet_py.inference.results import Detections
 
@@ -84,22 +84,22 @@ class Detector(Model):
 
     def _steps(self, selection: Selection) -> tuple[Callable[[Output], Detections], Forward | None]:
         """How an output becomes detections, and what makes the output. A GPU does all the work in the second."""
-        special = self.card.tree or selection.class_map is not None or selection.by_objectness
-        if special or not self.engine.keeps_images:
+        special = self.info.tree or selection.class_map is not None or selection.by_objectness
+        if special or not self.engine.fused_postprocess:
             return lambda output: self.select(output, selection), None
 
         def forward(engine: Any, images: list[np.ndarray]) -> list[list[np.ndarray]]:
-            return engine.detect(images, self.card, self.fit, len(self.names), selection.thresh, selection.nms)
+            return engine.detect(images, self.info, self.fit, len(self.names), selection.thresh, selection.nms)
 
         return lambda output: self._detections(output, output.arrays), forward
 
     def select(self, output: Output, selection: Selection) -> Detections:
         """Threshold and suppress one image's predictions."""
-        (centres, scores, objectness), card, image = output.arrays, self.card, output.image
-        if card.tree:
+        (centres, scores, objectness), info, image = output.arrays, self.info, output.image
+        if info.tree:
             from darknet_py.inference.tree_scores import tree_candidates
 
-            rows, classes, confidence = tree_candidates(card, scores, objectness, selection)
+            rows, classes, confidence = tree_candidates(info, scores, objectness, selection)
             named = classes < len(self.names)
             rows, classes, confidence = rows[named], classes[named], confidence[named]
         else:
@@ -107,7 +107,7 @@ class Detector(Model):
             rows, classes = np.divmod(np.flatnonzero(scores > selection.thresh), scores.shape[1])
             confidence = scores[rows, classes]
 
-        scale, shift = unfit_terms(self.fit, (image.shape[1], image.shape[0]), (card.width, card.height))
+        scale, shift = unfit_terms(self.fit, (image.shape[1], image.shape[0]), (info.width, info.height))
         order = np.argsort(-confidence, kind="stable")
         order = order[np.abs(centres[rows[order]]).max(1, initial=0) < 1e9]  # an untrained network's can overflow
         xyxy = boxes.to_xyxy(centres[rows[order]] * scale + shift)
@@ -116,7 +116,7 @@ class Detector(Model):
         elif selection.by_objectness:
             keep = _nms_by_objectness(boxes.to_xyxy(centres), objectness, selection)[rows[order]]
         else:
-            keep = boxes.nms(xyxy, classes[order], selection.nms, card.nms_beta)
+            keep = boxes.nms(xyxy, classes[order], selection.nms, info.nms_beta)
         return self._detections(
             output, [xyxy[keep], confidence[order[keep]], classes[order[keep]]], selection.class_map
         )
@@ -133,7 +133,7 @@ class Detector(Model):
             source=output.item.source,
             frame=output.item.frame,
             fps=output.item.fps,
-            tree=self.card.tree if class_map is None else None,
+            tree=self.info.tree if class_map is None else None,
         )
 
 

@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from darknet_py import official
-from darknet_py.allocator import keep_freed_images
-from darknet_py.card import Card, describe, reported_names
+from darknet_py._utils.allocator import keep_freed_images
+from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, Fit
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import PathLike
-from darknet_py.fits import fit_named
+from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_names
 from darknet_py.formats.paths import locate
-from darknet_py.images import as_image, fit_image
-from darknet_py.inference.engines import Engine, Request, load_engine
+from darknet_py.images.fit_rule import fit_named
+from darknet_py.images.io import as_image
+from darknet_py.images.resize import fit_image
+from darknet_py.inference.engines.base import Engine, EngineSpec, load_engine
 from darknet_py.inference.sources import Item, is_one_image, items
+from darknet_py.model_info import ModelInfo, describe, reported_names
+from darknet_py.notices import log
 
 if TYPE_CHECKING:
     from darknet_py.network import Network
@@ -67,54 +69,54 @@ class Model:
         files = official.resolve(cfg, weights)
         names = files.names() if names is None else names
         names = read_names(names) if isinstance(names, str | os.PathLike) else names
-        request = Request(
+        request = EngineSpec(
             files.cfg, files.weights, dialect, overrides or {}, precision, chosen or files.fit, calibration
         )
-        card, runner = load_engine(request, device, engine)
+        info, runner = load_engine(request, device, engine)
         if chosen:
-            card = replace(card, fit=chosen, fit_reason="as asked")
+            info = replace(info, fit=chosen, fit_reason="as asked")
         elif files.fit:
-            card = replace(card, fit=files.fit, fit_reason="as Darknet runs this official model")
-        self._start(files.cfg, card, runner, names)
-        notice(f"{self}")
+            info = replace(info, fit=files.fit, fit_reason="as Darknet runs this official model")
+        self._start(files.cfg, info, runner, names)
+        log.info(repr(self))
 
     @classmethod
     def from_network(
         cls: type[M], network: "Network", names: Sequence[str] | None = None, precision: str = "fp32"
     ) -> M:
         """Run a copy of a network as it is now, where it is, with the fit that training prepares it for."""
-        from darknet_py.inference.torch_engine import TorchEngine
+        from darknet_py.inference.engines.pytorch import TorchEngine
 
-        card = describe(network, 0)
-        if card.detects:
-            card = replace(card, fit=network.trained_fit or network.training_fit, fit_reason="as in training")
+        info = describe(network, 0)
+        if info.detects:
+            info = replace(info, fit=network.trained_fit or network.training_fit, fit_reason="as in training")
         device = str(next(network.parameters()).device)
         model = cls.__new__(cls)
-        model._start(network.config.path, card, TorchEngine(copy.deepcopy(network), device, precision), names)
+        model._start(network.config.path, info, TorchEngine(copy.deepcopy(network), device, precision), names)
         return model
 
-    def _start(self, cfg: Path, card: Card, engine: Engine, names: Sequence[str] | None) -> None:
-        if card.detects != self.detects:
+    def _start(self, cfg: Path, info: ModelInfo, engine: Engine, names: Sequence[str] | None) -> None:
+        if info.detects != self.detects:
             kind, use = (
-                ("a detector", "Detector or `detect`") if card.detects else ("a classifier", "Classifier or `classify`")
+                ("a detector", "Detector or `detect`") if info.detects else ("a classifier", "Classifier or `classify`")
             )
             raise DarknetError(f"{cfg}: this network is {kind}. Use {use}.")
-        self.cfg, self.card, self.engine, self.dialect = cfg, card, engine, DIALECTS[card.dialect]
-        self.fit: Fit = card.fit
-        self.names = reported_names(names, card, cfg)
+        self.cfg, self.info, self.engine, self.dialect = cfg, info, engine, DIALECTS[info.dialect]
+        self.fit: Fit = info.fit
+        self.names = reported_names(names, info, cfg)
         keep_freed_images()
 
     def __repr__(self) -> str:
-        card = self.card
-        reason = f" ({card.fit_reason})" if self.fit == card.fit else ""
+        info = self.info
+        reason = f" ({info.fit_reason})" if self.fit == info.fit else ""
         return (
-            f"{type(self).__name__} {self.cfg.name}: {card.width}x{card.height}, {len(self.names)} classes, "
-            f"{card.dialect} dialect, {self.engine.name}, fit {self.fit}{reason}"
+            f"{type(self).__name__} {self.cfg.name}: {info.width}x{info.height}, {len(self.names)} classes, "
+            f"{info.dialect} dialect, {self.engine.name}, fit {self.fit}{reason}"
         )
 
     def _forward(self, engine: Engine, images: list[np.ndarray]) -> Iterable[Sequence[np.ndarray]]:
-        card = self.card
-        fitted = [fit_image(image, self.fit, (card.width, card.height), card.channels) for image in images]
+        info = self.info
+        fitted = [fit_image(image, self.fit, (info.width, info.height), info.channels) for image in images]
         return zip(*engine(np.stack(fitted) if len(fitted) > 1 else fitted[0][None]))
 
     def _outputs(self, batch: Sequence[Item], engine: Engine, forward: Forward | None) -> list[Output | DarknetError]:
@@ -161,13 +163,13 @@ class Model:
                     raise result
 
         pending: deque[Future[list[R | DarknetError]]] = deque()
-        with ThreadPoolExecutor(self.engine.lanes) as pool:
+        with ThreadPoolExecutor(self.engine.concurrency) as pool:
             for number, batch in enumerate(_batches(items(source), self.engine.batch)):
                 alone = batch[-1].live or number == 0  # nothing may follow soon, so latency is what counts
                 pending.append(
                     pool.submit(work, batch, self.engine if alone or number < FEW else self.engine.streaming())
                 )
-                while len(pending) > (0 if alone else 2 * self.engine.lanes):
+                while len(pending) > (0 if alone else 2 * self.engine.concurrency):
                     yield from delivered(pending.popleft().result())
             while pending:
                 yield from delivered(pending.popleft().result())

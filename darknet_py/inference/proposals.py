@@ -14,7 +14,7 @@ def proposals(detector: Detector, output: Output, thresh: float, nms: float = 0)
     """One image's boxes whose objectness is above `thresh`, all of one class."""
     centres, _, objectness = output.arrays
     blind = copy.copy(detector)
-    blind.card, blind.names = replace(detector.card, tree=None, nms_beta=None), ["object"]
+    blind.info, blind.names = replace(detector.info, tree=None, nms_beta=None), ["object"]
     return blind.select(output._replace(arrays=[centres, objectness[:, None], objectness]), Selection(thresh, nms))
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import cv2
 import numpy as np
 
+from darknet_py._utils.files import PathLike
 from darknet_py.boxes import to_centres
-from darknet_py.drawing import class_colour, draw_boxes
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike
 from darknet_py.formats.trees import Tree
-from darknet_py.images import write_image
+from darknet_py.images.drawing import class_colour, draw_boxes
+from darknet_py.images.io import write_image
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

@@ -14,7 +14,7 @@ import numpy as np
 from darknet_py.errors import DarknetError
 from darknet_py.formats.data import images_in, read_list
 from darknet_py.formats.paths import find, locate
-from darknet_py.images import SUFFIXES
+from darknet_py.images.io import SUFFIXES
 
 LISTS = {".txt", ".list", ".lst", ".part", ".files"}
 VIDEOS = {".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".gif"}

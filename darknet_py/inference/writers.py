@@ -13,12 +13,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import PathLike, atomic, file_name, write_text
+from darknet_py._utils.files import PathLike, atomic, file_name, write_text
+from darknet_py.errors import DarknetError
 from darknet_py.formats.labels import format_labels, label_candidates
-from darknet_py.images import write_image
+from darknet_py.images.io import write_image
 from darknet_py.inference.results import Detections
 from darknet_py.inference.sources import files_of, open_video
+from darknet_py.notices import notice
 
 Feed = Callable[[Detections], object]
 

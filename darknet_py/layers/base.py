@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from darknet_py import limits
+from darknet_py._utils import limits
 from darknet_py.dialect import Dialect
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.net import NetOptions

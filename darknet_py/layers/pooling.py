@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknet_py import limits
+from darknet_py._utils import limits
 from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused
 from darknet_py.layers.base import Layer, Shape
 from darknet_py.layers.window import WindowOptions

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import filelock
 
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import atomic, explained, write_text
+from darknet_py._utils.files import atomic, explained, write_text
+from darknet_py.errors import DarknetError
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
 from darknet_py.formats.weights import open_weights
 from darknet_py.network import Network
+from darknet_py.notices import notice
 from darknet_py.training.state import State, past_states, state_paths, write_state
 
 REPORTS = ("_log.csv", "_chart.png", "_batch.jpg")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.files import PathLike, atomic
+from darknet_py._utils.files import PathLike, atomic
 
 
 class Step(NamedTuple):

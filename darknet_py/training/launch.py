@@ -11,16 +11,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from darknet_py.devices import choose_device
-from darknet_py.errors import DarknetError, notice
-from darknet_py.training.team import Team
+from darknet_py._utils.devices import choose_device
+from darknet_py.errors import DarknetError
+from darknet_py.notices import notice
+from darknet_py.training.distributed import World
 
 LOST = "Another device's process failed, as it says above. Resume from the last checkpoint."
 GRACE = 60  # seconds in which a leader may end by itself after that
 
 
 @contextmanager
-def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Iterator[Team]:
+def assemble(names: Sequence[str | None], work: Callable[[World], object]) -> Iterator[World]:
     """Yield this process's place. For several devices it leads, and each of the others runs `work`."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
         rank, size, local, here = (
@@ -28,12 +29,12 @@ def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Ite
         )
         device = choose_device(names[local % len(names)])
         device = choose_device(f"cuda:{local}") if device.type == "cuda" and len(names) < here else device
-        with Team(device, rank, size, here).joined() as team:
+        with World(device, rank, size, here).joined() as team:
             yield team
         return
     devices = [choose_device(name) for name in names]
     if len(devices) == 1:
-        with Team(devices[0]).joined() as team:
+        with World(devices[0]).joined() as team:
             yield team
         return
     if len({device.type for device in devices}) > 1 or (devices[0].type != "cpu" and len(set(devices)) < len(devices)):
@@ -41,7 +42,7 @@ def assemble(names: Sequence[str | None], work: Callable[[Team], object]) -> Ite
     with ExitStack() as stack:
         meeting = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting"))
         leader, *others = (
-            Team(device, rank, len(devices), len(devices), meeting) for rank, device in enumerate(devices)
+            World(device, rank, len(devices), len(devices), meeting) for rank, device in enumerate(devices)
         )
         followers = [stack.enter_context(_start(member, work)) for member in others]
         for member, process in zip(others, followers):
@@ -77,7 +78,7 @@ def outlasting(followers: Sequence[subprocess.Popen], grace: float) -> Iterator[
         left.set()
 
 
-def _start(member: Team, work: Callable[[Team], object]) -> subprocess.Popen:
+def _start(member: World, work: Callable[[World], object]) -> subprocess.Popen:
     """A fresh interpreter that imports as this one does. Multiprocessing's would rerun the user's script."""
     script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import follow; follow()"
     command = [sys.executable, "-c", script, *sys.path]

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import torch
 
-from darknet_py import devices
-from darknet_py.allocator import keep_freed_memory
+from darknet_py._utils import devices
+from darknet_py._utils.allocator import keep_freed_memory
+from darknet_py._utils.files import PathLike
 from darknet_py.errors import DarknetError
-from darknet_py.files import PathLike
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import Data
 from darknet_py.network import Network
+from darknet_py.training.distributed import World
 from darknet_py.training.history import History
-from darknet_py.training.job import Job, Settings
 from darknet_py.training.launch import assemble
 from darknet_py.training.run import Callback, Run
-from darknet_py.training.team import Team
+from darknet_py.training.setup import Settings, TrainingSetup
 
 
 class Training(NamedTuple):
@@ -68,14 +68,14 @@ def train(
         return _train(settings, callback, team)
 
 
-def _train(settings: Settings, callback: Callback | None, team: Team) -> Training:
+def _train(settings: Settings, callback: Callback | None, team: World) -> Training:
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([team.device] * (team.device.type == "cuda")))
         stack.enter_context(devices.sharing_cores(team.here))
         keep_freed_memory()
         seed = team.agree(random.SystemRandom().getrandbits(31) if settings.seed is None else settings.seed)
         devices.seed(torch.device("cpu"), seed)
-        run = Run(Job(settings), team, seed, callback, stack)
+        run = Run(TrainingSetup(settings), team, seed, callback, stack)
         stop, pending = 0, None
 
         for iteration, batches in run.batches():

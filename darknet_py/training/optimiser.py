@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknet_py import flow
 from darknet_py.layers.convolutional import Convolutional
-from darknet_py.network import Network
+from darknet_py.network import Network, execution
 
 AVERAGE_ENDS = 1000  # iterations before the last: the average replaces the weights, and batch norm then catches up
 
@@ -19,7 +18,7 @@ class Optimiser:
     def __init__(self, network: Network) -> None:
         self.network, net, layers = network, network.options, network.context.layers
         still = max(
-            [flow.frozen(network.context), *(layer.index + 1 for layer in layers if layer.options.train_only_bn)]
+            [execution.frozen(network.context), *(layer.index + 1 for layer in layers if layer.options.train_only_bn)]
         )
         groups: dict[tuple[float, float, int], list[Tensor]] = defaultdict(list)
         owners = {parameter: layer for layer in reversed(layers) for parameter in layer.parameters()}  # if shared

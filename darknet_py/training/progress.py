@@ -12,15 +12,16 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from darknet_py._utils.files import discard_output, explained, write_text
 from darknet_py.boxes import to_xyxy
 from darknet_py.dialect import PJREDDIE
-from darknet_py.drawing import class_colour, draw_boxes
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import discard_output, explained, write_text
-from darknet_py.images import write_image
+from darknet_py.errors import DarknetError
+from darknet_py.images.drawing import class_colour, draw_boxes
+from darknet_py.images.io import write_image
+from darknet_py.notices import notice
 from darknet_py.training.backup import Backup
+from darknet_py.training.data.loader import MiniBatch
 from darknet_py.training.history import History, Step
-from darknet_py.training.loader import MiniBatch
 
 CHART_SECONDS = 60
 

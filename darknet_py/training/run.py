@@ -6,16 +6,18 @@ from contextlib import ExitStack, closing
 from itertools import count, islice
 from pathlib import Path
 
-from darknet_py.errors import DarknetError, notice
-from darknet_py.training import loader, schedule
+from darknet_py.errors import DarknetError
+from darknet_py.notices import notice
+from darknet_py.training import schedule
 from darknet_py.training.backup import Backup
+from darknet_py.training.checkpoints import Checkpointer
+from darknet_py.training.data import loader
+from darknet_py.training.distributed import World
 from darknet_py.training.history import Step
-from darknet_py.training.job import Job
-from darknet_py.training.keeper import Keeper
-from darknet_py.training.learner import Learner, Outcome, Pending, fastest_precision
+from darknet_py.training.setup import TrainingSetup
 from darknet_py.training.signals import BROKEN_PIPE, SIGNALLED, Interrupted, StopRequest
 from darknet_py.training.state import State, read_state
-from darknet_py.training.team import Team
+from darknet_py.training.trainer import PendingResult, StepResult, Trainer, fastest_precision
 
 Callback = Callable[[Step], object]
 MOST_SKIPPED = 10  # updates in a row
@@ -23,7 +25,7 @@ AHEAD = 2  # iterations: on a GPU, that many still run after a request to stop
 
 
 class Run:
-    def __init__(self, job: Job, team: Team, seed: int, callback: Callback | None, stack: ExitStack) -> None:
+    def __init__(self, job: TrainingSetup, team: World, seed: int, callback: Callback | None, stack: ExitStack) -> None:
         self.job, self.network, self.team, self.callback = job, job.network, team, callback
         self.backup, settings = Backup(job.data, job.network, len(job.samples)), job.settings
         if team.leads:
@@ -36,7 +38,7 @@ class Run:
         state.seed, at_once = (state.seed, None) if settings.seed is None else (seed, state.at_once)
 
         precision = settings.precision or fastest_precision(team.device)
-        self.learner = learner = stack.enter_context(closing(Learner(job.network, team, precision, state.seed)))
+        self.learner = learner = stack.enter_context(closing(Trainer(job.network, team, precision, state.seed)))
         learner.restore(state.memory, at_once)
         state.memory, self.at_once = {}, learner.at_once
         self.skipped = int(job.weights is not None and job.weights.name == self.backup.doubtful.name)  # in a row
@@ -48,7 +50,9 @@ class Run:
             f"{precision}, batch {learner.batch}, subdivisions {learner.batch // learner.at_once}, seed {state.seed}."
         )
 
-        self.keeper = stack.enter_context(closing(Keeper(job, learner, self.backup, state))) if team.leads else None
+        self.keeper = (
+            stack.enter_context(closing(Checkpointer(job, learner, self.backup, state))) if team.leads else None
+        )
         self.request = StopRequest()
         self.bad_input = ""  # why this process's loader ended
         self.raised: BaseException | None = None  # by the callback
@@ -78,7 +82,9 @@ class Run:
         augmenter = loader.augmenter_for(self.network, self.network.trained_fit or "stretch")
         batches = loader.MiniBatches(job.samples, augmenter, seed, team.device.type != "cpu", team.here)
         orders = (
-            loader.Order(iteration, part, self.learner.mini_batch, schedule.input_size(self.network, iteration, seed))
+            loader.BatchRequest(
+                iteration, part, self.learner.mini_batch, schedule.input_size(self.network, iteration, seed)
+            )
             for iteration in self._iterations()
             for part in self.parts
         )
@@ -92,7 +98,7 @@ class Run:
         ends, saves = iteration == self.network.options.max_batches, bool(self.backup.due(iteration))
         return ends or saves or self.job.scores_at(iteration) or iteration % 10 == 0
 
-    def record(self, pending: Pending, current: bool) -> int:
+    def record(self, pending: PendingResult, current: bool) -> int:
         """Log an iteration and, if the network has not moved on from it, score and save. Returns any stop request."""
         outcome = pending.wait()
         self._watch_memory(outcome)
@@ -110,13 +116,13 @@ class Run:
         if getattr(answer, "tolist", lambda: answer)() is True:  # NumPy's and torch's too, but not a count of bytes
             self.request.ask()
 
-    def _watch_memory(self, outcome: Outcome) -> None:
+    def _watch_memory(self, outcome: StepResult) -> None:
         if outcome.at_once < self.at_once:  # what one process had to do, all do
             self.at_once, batch = outcome.at_once, self.learner.batch
             self.learner.at_once = min(self.learner.at_once, self.at_once)
             notice(f"Out of memory: going on with subdivisions={batch // self.at_once}. The batch is still {batch}.")
 
-    def _watch_loss(self, outcome: Outcome) -> None:
+    def _watch_loss(self, outcome: StepResult) -> None:
         net, self.skipped = self.network.options, self.skipped + 1 if outcome.skipped else 0
         if self.skipped >= (2 if outcome.iteration == net.max_batches else MOST_SKIPPED):
             start = f"{self.backup.last} or an earlier checkpoint" if self.backup.last.exists() else "the beginning"

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from darknet_py.errors import DarknetError
 from darknet_py.formats.net import NetOptions
-from darknet_py.images import Size
+from darknet_py.images.io import Size
 from darknet_py.network import Network
 
 

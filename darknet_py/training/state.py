@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from darknet_py.errors import DarknetError, notice
-from darknet_py.files import atomic
-from darknet_py.hashing import digest
+from darknet_py._utils.files import atomic
+from darknet_py._utils.hashing import digest
+from darknet_py.errors import DarknetError
+from darknet_py.notices import notice
 from darknet_py.training.history import History
 
 FORMAT = 1

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 
 from darknet_py import Network
+from darknet_py._utils.files import write_text
 from darknet_py.datasets.shapes import draw_shapes
-from darknet_py.files import write_text
 from darknet_py.formats.data import images_in
 from darknet_py.formats.paths import find
 from darknet_py.heads.anchored import AnchoredHead
-from darknet_py.images import Size, fit_image, read_image, write_image
+from darknet_py.images.io import Size, read_image, write_image
+from darknet_py.images.resize import fit_image
 from darknet_py.layers.batchnorm import Normalised
 from darknet_py.layers.convolutional import Convolutional
 

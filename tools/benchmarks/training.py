@@ -15,17 +15,19 @@ import torch
 
 from benchmarks.contender import milliseconds
 from benchmarks.inputs import Setup, table
-from darknet_py import Network, devices
-from darknet_py.allocator import keep_freed_memory
+from darknet_py import Network
+from darknet_py._utils import devices
+from darknet_py._utils.allocator import keep_freed_memory
+from darknet_py._utils.files import write_text
 from darknet_py.datasets.samples import box_samples
-from darknet_py.errors import log
-from darknet_py.files import write_text
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.data import read_data
 from darknet_py.formats.labels import format_labels
 from darknet_py.formats.net import read_net
 from darknet_py.heads.truths import split
-from darknet_py.training import image_cache, loader, train
+from darknet_py.notices import log
+from darknet_py.training import train
+from darknet_py.training.data import image_cache, loader
 
 WARM_UP = 3  # iterations
 PLAIN = "plain PyTorch, no loading"
@@ -121,7 +123,7 @@ def _loader(data: Path, keys: dict[str, int], cached: bool) -> float:
     for _ in range(2):  # the first pass fills the cache
         start = time.perf_counter()
         for iteration in range(100):
-            batches[loader.Order(iteration, 0, 8, (416, 416))]
+            batches[loader.BatchRequest(iteration, 0, 8, (416, 416))]
     return 800 / (time.perf_counter() - start)
 
 

@@ -1,0 +1,1 @@
+"""Plumbing that the rest of the package shares. Nothing here is public."""

@@ -1,0 +1,1 @@
+"""Images as NumPy arrays: reading, writing, fitting to a network and drawing."""

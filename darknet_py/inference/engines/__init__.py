@@ -1,0 +1,1 @@
+"""What runs a network: OpenVINO on a CPU, and PyTorch on any device."""

@@ -1,0 +1,84 @@
+"""Notices: what the user should know, but what does not stop the work.
+
+A notice is a value with a kind and a place. It goes to the innermost `redirect_notices` block or, outside any, to the
+`darknet_py` logger as a warning. Plain progress, such as which model was loaded, is logged at the INFO level.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from darknet_py.errors import Place
+
+log = logging.getLogger("darknet_py")
+
+
+class Notice(str):
+    """The text of a notice, which starts with its place if it has one.
+
+    Attributes:
+        kind: A short name that all notices of one cause share, such as "unknown-key".
+        message: The text without the place.
+        place: The file and line that it is about, if any.
+    """
+
+    kind: str
+    message: str
+    place: Place | None
+
+    def __new__(cls, message: str, kind: str, place: Place | None = None) -> "Notice":
+        self = super().__new__(cls, f"{place}: {message}" if place else message)
+        self.kind = kind
+        self.message = message
+        self.place = place
+        return self
+
+    def __reduce__(self) -> tuple[type["Notice"], tuple[str, str, Place | None]]:
+        return Notice, (self.message, self.kind, self.place)
+
+
+NoticeHandler = Callable[[Notice], object]
+_handler: ContextVar[NoticeHandler] = ContextVar("notice_handler", default=log.warning)
+
+
+def notice(message: str, kind: str = "", place: Place | None = None) -> None:
+    """Make a `Notice` and send it."""
+    send(Notice(message, kind, place))
+
+
+def send(value: Notice) -> None:
+    """Hand a notice to the current handler."""
+    _handler.get()(value)
+
+
+@contextmanager
+def redirect_notices(handler: NoticeHandler) -> Iterator[None]:
+    """Send this thread's notices to `handler`, and nowhere else, while the block runs.
+
+    Args:
+        handler: Called with each `Notice`. A list's `append` collects them.
+    """
+    token = _handler.set(handler)
+    try:
+        yield
+    finally:
+        _handler.reset(token)
+
+
+class Remarks:
+    """What was mended or left out, told once for each kind."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, object] = {}
+        self.counts: Counter[str] = Counter()
+
+    def add(self, remark: str, place: object) -> None:
+        self.first.setdefault(remark, place)
+        self.counts[remark] += 1
+
+    def tell(self) -> None:
+        for remark, place in self.first.items():
+            where = place if isinstance(place, Place) else Place(str(place))
+            notice(f"{remark} ({self.counts[remark]:,} in all).", remark, where)

@@ -1,0 +1,1 @@
+"""Fitting and NMS in torch, for GPUs and exported graphs."""

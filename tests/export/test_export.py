@@ -1,0 +1,289 @@
+"""The export's options, its check, its command and its page."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from darknet_py import DarknetError, Detector, Network, boxes, official
+from darknet_py.export import export, exporter
+from darknet_py.export.graph import to_onnx
+from darknet_py.images.io import read_image, write_image
+from darknet_py.images.resize import fit_image, unfit_terms
+from darknet_py.ops.nms import greedy_nms, select
+from darknet_py.ops.resize import fit_images, unfit_boxes
+from support.helpers import model_files, run, write, write_cfg
+from support.onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of, needs_opencv_5, random_weights
+
+ROOT = Path(__file__).resolve().parents[2]
+BODY = (
+    "[convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=leaky [maxpool] size=2 stride=2 "
+    "[convolutional] filters=8 groups=8 size=3 pad=1 activation=leaky "
+    "[convolutional] filters=16 size=1 activation=linear "
+)
+YOLO = "[yolo] classes=3 num=2 anchors=6,8,12,7 "
+
+
+def small(words=BODY + YOLO, **keys):
+    cfg = write_cfg(words, **keys)
+    return cfg, random_weights(cfg)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+
+
+def both(path):
+    return in_onnxruntime(path), in_openvino(path)
+
+
+def test_command_writes_a_described_file_and_prints_the_difference(capfd, recwarn):
+    write("net.names", 'cat\nsmall "dog"\n猫\n')
+    result = run("export", *small(), "out/model.onnx", "-letter_box")
+    assert "images: batch x 3 x 32 x 32\n  boxes: batch x 512 x 4\n  scores: batch x 512 x 3\n" in result.out
+    assert float(re.search(r"Largest difference from PyTorch: (\S+) in boxes", result.out)[1]) < 1e-5
+    assert not result.err and capfd.readouterr() == ("", "") and not recwarn.list
+    onnx.checker.check_model("out/model.onnx", full_check=True)
+    assert "BatchNormalization" not in {node.op_type for node in onnx.load("out/model.onnx").graph.node}
+    facts = metadata_of("out/model.onnx")
+    assert json.loads(facts["names"]) == ["cat", 'small "dog"', "猫"]
+    assert [facts[key] for key in ("fit", "width", "height", "task")] == ["letterbox", "32", "32", "detect"]
+    assert [path.name for path in Path("out").iterdir()] == ["model.onnx"]
+
+
+def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
+    """Nothing opens a socket or writes to the home folder, though `CI` and the opt-outs are unset."""
+    files, home = small(), tmp_path / "home"
+    home.mkdir()
+    write(
+        "watch.py",
+        "import runpy, sys\n"
+        "sys.addaudithook(lambda event, _: event.startswith('socket.') and print('SOCKET', event) or None)\n"
+        "del sys.argv[0]\n"
+        "try:\n    runpy.run_path(sys.argv[0], run_name='__main__')\n"
+        "finally:\n    print(sorted(name for name in sys.modules if name.startswith('openvino_telemetry')))\n",
+    )
+    env = {k: v for k, v in os.environ.items() if k != "CI" and "TELEMETRY" not in k} | {"HOME": str(home)}
+    command = [sys.executable, "watch.py", ROOT / "tools/convert.py", *files, "a.onnx"]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+    assert "SOCKET" not in result.stdout and result.stdout.endswith("[]\n") and not result.stderr
+    assert not list(home.iterdir())
+    run("export", *files, "b.onnx")
+    assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
+
+
+def test_runtimes_load_without_torch():
+    code = "import sys, darknet_py._utils.runtimes; assert not {'torch', 'onnx'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_official_name_brings_its_names_and_fit(monkeypatch):
+    weights = random_weights(official.cfg_file("yolov2-tiny-voc"))
+    monkeypatch.setattr(official, "download", lambda name: Path(weights))
+    run("export", "yolov2-tiny-voc", "model.onnx", "--set", "net.width=64", "--set", "net.height=32")
+    facts = metadata_of("model.onnx")
+    assert (json.loads(facts["names"])[11], facts["fit"], facts["width"]) == ("dog", "letterbox", "64")
+
+
+def test_classes_without_a_name_are_left_out(notices):
+    assert export(*small(), "model.onnx", names=["a", "b"]).shapes["scores"] == ["batch", 512, 2]
+    assert in_onnxruntime("model.onnx")(np.zeros((1, 3, 32, 32), np.float32))["scores"].shape == (1, 512, 2)
+    assert "Only the first 2" in notices()
+
+
+def test_raw_heads_at_any_size():
+    files, x = small(), noise(2, 3, 20, 48) / np.float32(255)
+    assert "head0: batch x 16 x head0_height x head0_width" in run("export", *files, "m.onnx", "--raw", "--dynamic").out
+    (expected,) = Network.from_cfg(*files).fold().head_inputs(torch.from_numpy(x))
+    for load in RUNTIMES:
+        np.testing.assert_allclose(load("m.onnx")(x)["head0"], expected, atol=1e-5)
+    assert json.loads(metadata_of("m.onnx")["heads"])[0]["anchors"] == [6, 8, 12, 7]
+
+
+def test_raw_classifier_gives_logits():
+    files, x = small(BODY + "[avgpool] [softmax] [cost]"), noise(1, 3, 32, 32) / np.float32(255)
+    export(*files, "model.onnx", raw=True)
+    expected = Network.from_cfg(*files).fold().layer_outputs(torch.from_numpy(x))[4].flatten(1)
+    np.testing.assert_allclose(in_onnxruntime("model.onnx")(x)["logits"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("fit", ["stretch", "letterbox", "square", "crop"])
+def test_fit_is_darknets_eagerly_and_traced(fit, channels):
+    def function(images):
+        return fit_images(images, fit, (32, 24), channels)
+
+    example, axes = torch.from_numpy(noise(1, 40, 50, 3)), {"x": {0: "n", 1: "height", 2: "width"}}
+    onnx.save(to_onnx(function, [example], ["x"], ["y"], axes), "fit.onnx")
+    runtimes = both("fit.onnx")
+    for size in [(1, 1), (1, 300), (300, 2), (24, 32), (37, 91), (91, 37), (480, 640)]:
+        images = noise(2, *size, 3)
+        expected = np.stack([fit_image(image, fit, (32, 24), channels) for image in images]).transpose(0, 3, 1, 2) / 255
+        for found in (function(torch.from_numpy(images)), *(runtime(images)["y"] for runtime in runtimes)):
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "letterbox"])
+@pytest.mark.parametrize("size", [(91, 37), (37, 91), (1, 900)])
+def test_unfit_is_darknets(fit, size):
+    centres, (scale, shift) = torch.rand(5, 4), unfit_terms(fit, size, (32, 24))
+    np.testing.assert_allclose(unfit_boxes(centres, fit, size, (32, 24)), centres.numpy() * scale + shift, atol=1e-3)
+
+
+@pytest.mark.parametrize("beta", [None, 0.6])
+def test_select_is_greedy_nms_for_each_image_and_class(beta):
+    random = np.random.default_rng(0)
+    centres = (random.random((2, 900, 4)) * [100, 100, 20, 20] + 10).astype(np.float32)
+    scores = random.random((2, 900, 3)).round(2).astype(np.float32)  # with many ties
+    centres[0, 0, 2], scores[0, 0] = np.inf, 1
+    image, xyxy, confidence, class_id = select(*map(torch.from_numpy, (centres, scores)), 0.5, greedy_nms(0.45, beta))
+    for number in range(2):
+        rows, classes = np.nonzero((scores[number] > 0.5) & np.isfinite(centres[number]).all(1)[:, None])
+        order = np.argsort(-scores[number, rows, classes], kind="stable")
+        order = order[boxes.nms(boxes.to_xyxy(centres[number, rows[order]]), classes[order], 0.45, beta)]
+        np.testing.assert_array_equal(xyxy[image == number], boxes.to_xyxy(centres[number, rows[order]]))
+        np.testing.assert_array_equal(class_id[image == number], classes[order])
+        np.testing.assert_array_equal(confidence[image == number], scores[number, rows, classes][order])
+
+
+@pytest.mark.parametrize(
+    ("head", "nms", "dialect"),
+    [
+        (YOLO, 0.45, None),
+        (YOLO, 0, None),
+        (YOLO + "nms_kind=diounms beta_nms=0.9", 0.3, None),
+        ("[region] classes=3 num=2 anchors=2,3,4,2 softmax=1 tree=three.tree", 0.45, "pjreddie"),
+        ("[region] classes=3 num=2 anchors=2,3,4,2 softmax=1 tree=three.tree", 0.45, "alexeyab"),
+    ],
+)
+def test_pipeline_finds_what_detector_finds_with_no_cap(head, nms, dialect):
+    write("three.tree", "a -1\nb 0\nc 0\n")
+    files, image, thresh = small(BODY + head, net="width=64 height=64 channels=3"), noise(120, 131, 3), 0.2
+    export(*files, "model.onnx", pipeline=True, thresh=thresh, nms=nms, fit="stretch", dialect=dialect)
+    expected = Detector(*files, fit="stretch", dialect=dialect)(image, thresh, nms)
+    assert len(expected) > 500
+    for found in (runtime(image) for runtime in both("model.onnx")):
+        np.testing.assert_allclose(found["confidence"], expected.confidence, atol=1e-4)
+        for class_id in range(3):  # scores that nearly tie may swap places
+            ours, theirs = found["xyxy"][found["class_id"] == class_id], expected.xyxy[expected.class_id == class_id]
+            np.testing.assert_allclose(np.sort(ours, 0), np.sort(theirs, 0), atol=0.01)
+
+
+def test_pipeline_may_find_nothing():
+    run("export", *small(), "model.onnx", "--pipeline", "-thresh", 1)
+    for runtime in both("model.onnx"):
+        assert runtime(noise(9, 7, 3))["xyxy"].shape == (0, 4)
+
+
+def kernels(path):
+    """The type of each convolution's stored weights, in the graph's order."""
+    graph = onnx.load(path).graph
+    types = {tensor.name: onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name for tensor in graph.initializer}
+    types |= {node.output[0]: types.get(node.input[0]) for node in graph.node if node.op_type == "DequantizeLinear"}
+    return [types[node.input[1]] for node in graph.node if node.op_type == "Conv"]
+
+
+@pytest.mark.parametrize(
+    ("precision", "stored", "tolerance"),
+    [("fp16", ["float16"] * 3, 0.002), ("int8", ["int8", "int8", "float32"], 0.03)],
+)
+def test_smaller_precisions(precision, stored, tolerance):
+    files, x = small(), noise(2, 3, 32, 32) / np.float32(255)
+    for number in range(8):
+        write_image(f"photos/{number}.png", np.random.default_rng(number).integers(0, 256, (32, 32, 3), np.uint8))
+    run("export", *files, "model.onnx", "--precision", precision, "--images", "photos", "--fit", "stretch")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    assert kernels("model.onnx") == stored and metadata_of("model.onnx")["precision"] == precision
+    expected = Network.from_cfg(*files).fold().decode(torch.from_numpy(x)).scores.numpy()
+    for scores in (runtime(x)["scores"] for runtime in both("model.onnx")):
+        assert scores.dtype == np.float32 and np.quantile(np.abs(scores - expected), 0.99) < tolerance
+
+
+def test_int8_pipeline_finds_the_dog(shared):
+    files, photos = model_files(shared, "mobilenet-nano-voc"), shared / "data/photos"
+    export(*files, "model.onnx", pipeline=True, thresh=0.5, precision="int8", images=photos)
+    expected = Detector(*files)(photos / "dog.jpg", 0.5)
+    for found in (runtime(read_image(photos / "dog.jpg")) for runtime in both("model.onnx")):
+        assert sorted(found["class_id"]) == sorted(expected.class_id) and 11 in found["class_id"]
+
+
+def test_a_wrong_graph_is_refused_and_the_old_file_kept(monkeypatch):
+    def spoil(model):
+        next(node for node in model.graph.node if node.op_type == "LeakyRelu").attribute[0].f = 0.11
+
+    monkeypatch.setattr(exporter, "tidy", spoil)
+    write("out/model.onnx", "old")
+    with pytest.raises(DarknetError, match=r"net.cfg: the fp32 graph differs .* boxes, by up to"):
+        export(*small(), "out/model.onnx")
+    assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
+
+
+def test_a_graph_that_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setattr(exporter, "tidy", lambda model: setattr(model.graph.node[-1], "op_type", "Unheard"))
+    with pytest.raises(DarknetError, match="OpenVINO cannot run the graph"):
+        export(*small(), "model.onnx")
+    assert not Path("model.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("factors", "precision", "message"),
+    [((1e30, 1e30, 1), "fp32", "give NaN"), ((1, 1e7, 1e-7), "fp16", "Use --precision fp32")],
+)
+def test_weights_that_cannot_be_exported(factors, precision, message):
+    network = Network.from_cfg(*small())
+    for index, factor in zip((0, 2, 3), factors):
+        network.layers[index].weight.data *= factor
+    network.save_weights("wild.weights")
+    with pytest.raises(DarknetError, match=message):
+        export("net.cfg", "wild.weights", "model.onnx", precision=precision)
+    assert not Path("model.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("net.weights", "must end in .onnx"),
+        ("m.onnx", "give its weights file too"),
+        ("net.weights m.onnx --pipeline --raw", "Leave out --raw"),
+        ("net.weights m.onnx -thresh 0.3", "Add --pipeline"),
+        ("net.weights m.onnx --precision int8", "--images"),
+        ("net.weights m.onnx --precision int8 --images net.cfg", "[net]"),
+        ("net.weights m.onnx --dynamic", "[connected]: its weights fit only images of the cfg's size"),
+        ("net.weights net.cfg/m.onnx", "cannot write it"),
+    ],
+)
+def test_mistakes_are_explained(arguments, message):
+    _, weights = small(BODY + "[connected] output=4")
+    before = Path(weights).read_bytes()
+    assert message in run("export", "net.cfg", *arguments.split(), status=1).err
+    assert Path(weights).read_bytes() == before and not Path("m.onnx").exists()
+
+
+@needs_opencv_5
+def test_the_page_runs_and_its_routes_agree(shared):
+    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    for path in (shared / "models/yolo-fastest-coco").iterdir():
+        shutil.copy(path, f"model{path.suffix}")
+    shutil.copy(shared / "data/photos/dog.jpg", ".")
+    for line in "".join(re.findall(r"```console\n(.*?)```", page, re.DOTALL)).splitlines():
+        run(*shlex.split(line)[1:])
+    spaces = []
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        spaces.append({})
+        exec(block, spaces[-1])
+    (found, opencv, pipeline) = spaces[0]["found"], spaces[1], spaces[2]
+    assert "dog" in found.names and [pipeline["names"][number] for number in pipeline["class_id"]] == found.names
+    np.testing.assert_allclose(pipeline["xyxy"], found.xyxy, atol=0.01)
+    best = opencv["keep"][0]
+    left, top, width, height = opencv["xywh"][best]
+    same = found[found.class_id == opencv["class_id"][best]]
+    np.testing.assert_allclose([left, top, left + width, top + height], same.xyxy[0], atol=10)
