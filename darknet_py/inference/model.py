@@ -22,7 +22,8 @@ from darknet_py.formats.paths import locate
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.images.io import as_image
 from darknet_py.images.resize import fit_image
-from darknet_py.inference.engines.base import Engine, EngineSpec, load_engine
+from darknet_py.inference.engines.base import Engine, EngineSpec
+from darknet_py.inference.engines.choice import load_engine
 from darknet_py.inference.sources import Item, is_one_image, items
 from darknet_py.model_info import ModelInfo, describe, reported_names
 from darknet_py.notices import log

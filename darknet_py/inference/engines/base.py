@@ -1,7 +1,5 @@
-"""What runs a network, and which one to take."""
+"""What an engine must offer, and what it is built from."""
 
-import ctypes
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -9,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides
 from darknet_py.model_info import ModelInfo, describe
 
@@ -50,35 +47,3 @@ class EngineSpec:
 
         network = Network.from_cfg(self.cfg, self.weights, self.dialect, self.overrides, whole=True)
         return network, describe(network, self.weights.stat().st_size)
-
-
-def load_engine(request: EngineSpec, device: str | None, engine: str | None) -> tuple[ModelInfo, Engine]:
-    """OpenVINO on the CPU and PyTorch on anything else, unless `engine` names one."""
-    if request.precision not in PRECISIONS:
-        raise DarknetError(f"The precision is one of {', '.join(PRECISIONS)}, not '{request.precision}'.")
-    if engine not in (None, "openvino", "torch"):
-        raise DarknetError(f"The engine is openvino or torch, not '{engine}'.")
-    if engine == "openvino" and str(device or "cpu") != "cpu":
-        raise DarknetError(f"OpenVINO runs on the CPU here, not on {device}.")
-    on_cpu = str(device) == "cpu" or (device is None and (request.precision == "int8" or not _finds_gpu()))
-    if engine == "openvino" or (engine is None and on_cpu):
-        from darknet_py.inference.engines.openvino import load
-
-        if loaded := load(request):
-            return loaded
-    from darknet_py.inference.engines.pytorch import TorchEngine
-
-    network, info = request.load()
-    return info, TorchEngine(network, device, request.precision)
-
-
-def _finds_gpu() -> bool:
-    """Ask torch, which takes a second to import, only on a machine that has a GPU's driver."""
-    if platform.system() != "Darwin" and not Path("/dev/kfd").exists():  # Apple's, and AMD's
-        try:
-            ctypes.CDLL("nvcuda.dll" if platform.system() == "Windows" else "libcuda.so.1")
-        except OSError:
-            return False
-    from darknet_py._utils.devices import choose_device
-
-    return choose_device(None).type != "cpu"

@@ -1,50 +1,73 @@
 """The reference engine: PyTorch, on any device."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from darknet_py._utils import devices
+from darknet_py._utils.selection import select_device, select_precision
 from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
+from darknet_py.inference.engines.cuda_graphs import CudaGraphs
 from darknet_py.model_info import ModelInfo
 from darknet_py.network import Network
+from darknet_py.notices import notice
 from darknet_py.ops.nms import greedy_nms, select
 from darknet_py.ops.resize import fit_images, unfit_boxes
 
 GPU_PIXELS = 32 * 416 * 416  # in one batch
+T = TypeVar("T")
 
 
 class TorchEngine:
-    """Takes a network over, folds it and runs it channels-last. On CUDA each batch size becomes a CUDA graph."""
+    """Takes a network over, folds it and runs it. On CUDA it uses graphs, and halves its batch if memory runs out."""
 
     name = "PyTorch"
 
-    def __init__(self, network: Network, device: str | None, precision: str) -> None:
+    def __init__(self, network: Network, device: str | None, precision: str, threads: int | None = None) -> None:
         if precision not in devices.DTYPES:
             raise DarknetError(f"PyTorch runs in {', '.join(devices.DTYPES)}. {precision} needs OpenVINO, on the CPU.")
-        self.device, self.precision = devices.choose_device(device), precision
-        self.network = network.fold().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        for weight in (weight for layer in network.context.layers for weight in layer.decaying()):
-            weight.data = weight.data.to(devices.DTYPES[precision])  # once, instead of by autocast in every call
-        self.fused_postprocess = self.device.type == "cuda"
-        self.batch = (
-            max(GPU_PIXELS // (network.options.width * network.options.height), 1) if self.fused_postprocess else 1
-        )
+        self.device = select_device(device)
+        self.precision = select_precision(self.device, precision, training=False)
+        self.threads = threads
+        self.network = network.fold()
+        for layer in network.context.layers:
+            for weight in layer.decaying():
+                weight.data = weight.data.to(devices.DTYPES[precision])  # once, instead of by autocast in every call
+        devices.move_module(network, self.device)
+        on_cuda = self.device.type == "cuda"
+        self.fused_postprocess = on_cuda
+        self.batch = max(GPU_PIXELS // (network.options.width * network.options.height), 1) if on_cuda else 1
         self.concurrency = 1 if self.device.type == "mps" else 2  # MPS takes one thread at a time
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor, tuple[Tensor, ...]]] = {}
-        self._turn = threading.Lock()
+        self._start()
 
-    @torch.inference_mode()
-    def __call__(self, images: np.ndarray) -> list[np.ndarray]:
-        outputs = self._predict(torch.from_numpy(images).to(self.device).permute(0, 3, 1, 2) / 255)
-        return [output.cpu().numpy() for output in outputs]
+    def _start(self) -> None:
+        """Make the parts that belong to one process."""
+        self._lock = threading.Lock()
+        self._graphs = CudaGraphs(self.network.predict, self.precision) if self.device.type == "cuda" else None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_lock": None, "_graphs": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def streaming(self) -> "TorchEngine":
         return self
+
+    @torch.inference_mode()
+    def __call__(self, images: np.ndarray) -> list[np.ndarray]:
+        def predict(rows: slice) -> list[np.ndarray]:
+            x = torch.from_numpy(images[rows]).to(self.device).permute(0, 3, 1, 2) / 255
+            return [output.cpu().numpy() for output in self._predict(x)]
+
+        batches = self._in_batches(predict, len(images))
+        return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
 
     @torch.inference_mode()
     def detect(
@@ -52,39 +75,61 @@ class TorchEngine:
     ) -> list[list[np.ndarray]]:
         """From BGR bytes to each image's final xyxy, confidence and class, with every step on the device."""
         frame = (info.width, info.height)
-        fitted = [
-            fit_images(torch.tensor(image, device=self.device)[None], fit, frame, info.channels) for image in images
-        ]
-        centres, scores, _ = self._predict(torch.cat(fitted).contiguous(memory_format=torch.channels_last))
-        pixels = [unfit_boxes(boxes, fit, (i.shape[1], i.shape[0]), frame) for boxes, i in zip(centres, images)]
         suppress = greedy_nms(nms, info.nms_beta) if nms else None
-        owner, *found = (
-            part.cpu().numpy() for part in select(torch.stack(pixels), scores[..., :classes], thresh, suppress)
-        )
-        return [[part[owner == index] for part in found] for index in range(len(images))]
+
+        def detect(rows: slice) -> list[list[np.ndarray]]:
+            batch = images[rows]
+            uploaded = (torch.tensor(image, device=self.device) for image in batch)  # one at a time: photos are large
+            fitted = torch.cat([fit_images(image[None], fit, frame, info.channels) for image in uploaded])
+            centres, scores, _ = self._predict(fitted)
+            sizes = [(image.shape[1], image.shape[0]) for image in batch]
+            in_pixels = torch.stack([unfit_boxes(boxes, fit, size, frame) for boxes, size in zip(centres, sizes)])
+            selected = select(in_pixels, scores[..., :classes], thresh, suppress)
+            owner, *columns = (part.cpu().numpy() for part in selected)
+            return [[column[owner == index] for column in columns] for index in range(len(batch))]
+
+        return [found for batch in self._in_batches(detect, len(images)) for found in batch]
 
     def _predict(self, x: Tensor) -> Sequence[Tensor]:
-        with self._turn, devices.cuda_settings(self.device), devices.autocast(self.device, self.precision):
-            if self.device.type != "cuda":
-                return self.network.predict(x)
-            size = min(1 << (len(x) - 1).bit_length(), max(self.batch, len(x)))  # so that few graphs are needed
-            if size not in self._graphs:
-                self._graphs[size] = self._capture(x.new_zeros(size, *x.shape[1:]))
-            graph, inputs, outputs = self._graphs[size]
-            inputs[: len(x)] = x
-            graph.replay()
-            return [output[: len(x)].clone() for output in outputs]
+        with (
+            self._lock,
+            devices.limited_threads(self.threads),
+            devices.cuda_settings(self.device),
+            devices.autocast(self.device, self.precision),
+        ):
+            x = x.contiguous(memory_format=devices.memory_format(self.device))
+            return self._graphs(x, self.batch) if self._graphs else self.network.predict(x)
 
-    def _capture(self, inputs: Tensor) -> tuple[torch.cuda.CUDAGraph, Tensor, tuple[Tensor, ...]]:
-        inputs, graph, side = (
-            inputs.contiguous(memory_format=torch.channels_last),
-            torch.cuda.CUDAGraph(),
-            torch.cuda.Stream(),
-        )
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # cuDNN picks its algorithms, which it may not do while being recorded
-            self.network.predict(inputs)
-        torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            outputs = self.network.predict(inputs)
-        return graph, inputs, outputs
+    def _in_batches(self, work: Callable[[slice], T], count: int) -> list[T]:
+        """Apply `work` to consecutive batches of `count` images, in smaller ones for as long as memory runs out."""
+        results = []
+        start = 0
+        while start < count:
+            size = min(self.batch, count - start)
+            can_shrink = self.batch > 1
+            try:
+                results.append(work(slice(start, start + size)))
+            except RuntimeError as error:
+                if not devices.ran_out_of_memory(error):
+                    raise
+            else:
+                start += size
+                continue
+            # Out here the error has gone, and with it the tensors that its traceback held.
+            if not can_shrink:
+                raise DarknetError(
+                    f"{self.device} ran out of memory with one image. "
+                    "Close other programs that use it, or lower the network's width and height."
+                )
+            self._shrink(max(size // 2, 1))
+        return results
+
+    def _shrink(self, batch: int) -> None:
+        with self._lock:
+            if batch >= self.batch:  # another thread was first
+                return
+            self.batch = batch
+            if self._graphs:
+                self._graphs.clear()
+                torch.cuda.empty_cache()
+        notice(f"{self.device} ran out of memory, so batches now hold {batch}.", "smaller-batch")
