@@ -12,7 +12,7 @@ from darknet_py.boxes import corners, iou
 from darknet_py.formats.options import Amount
 from darknet_py.formats.trees import read_map
 from darknet_py.heads.base import BoxHead
-from darknet_py.heads.truths import Truths
+from darknet_py.heads.truths import ROW_NUMBER, Truths
 from darknet_py.layers import Shape
 from darknet_py.notices import notice
 
@@ -119,5 +119,5 @@ def best_overlap(ious: Tensor, truths: Truths, images: int) -> Tensor:
 def best_truth(ious: Tensor, best: Tensor, truths: Truths) -> Tensor:
     """For each predictor: the first truth that gives it its best IoU. It is any valid row if there is none."""
     last, bests = len(truths.image) - 1, best.view(-1, ious.shape[2])[truths.block_image, None]
-    candidates = truths.blocks[:, :, None].where(ious == bests, last).amin(1)
-    return _by_image(torch.full_like(best, last, dtype=torch.long), candidates, truths, "amin")
+    candidates = truths.blocks.to(ROW_NUMBER)[:, :, None].where(ious == bests, last).amin(1)
+    return _by_image(torch.full_like(best, last, dtype=ROW_NUMBER), candidates, truths, "amin").long()

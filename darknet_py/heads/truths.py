@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from darknet_py._utils.devices import to_device
 from darknet_py.errors import DarknetError
 
 WIDEST_BLOCK = 16
+ROW_NUMBER = torch.int32  # MPS has no scatter_reduce for int64, and float32 would be exact only up to 2**24 rows
 
 
 class Truths(NamedTuple):
@@ -54,9 +56,9 @@ def split(rows: Tensor, images: Tensor, classes: int, box_classes: int) -> Targe
         raise DarknetError("truths hold a box centre outside 0 to 1. Divide pixels by the image's width and height.")
 
     def chosen(mask: Tensor) -> Truths:
-        part = rows[mask].to(images.device, non_blocking=True)
+        part = to_device(rows[mask], images.device)
         weight = part[:, 6] if part.shape[1] == 7 else torch.ones_like(part[:, 0])
-        blocks = _blocks(rows[mask, 0].long()).to(images.device, non_blocking=True)
+        blocks = to_device(_blocks(rows[mask, 0].long()), images.device)
         return Truths(part[:, 0].long(), part[:, 1].long(), part[:, 2:6], weight, blocks)
 
     return Targets(chosen(boxed), chosen(boxless), (images.shape[3], images.shape[2]))
@@ -75,7 +77,7 @@ def _blocks(image: Tensor) -> Tensor:
 
 def first(slots: Tensor, count: int, active: Tensor | None = None) -> Tensor:
     """A mask of the rows that are the first active one in their slot, of `count` slots."""
-    rows = torch.arange(len(slots), device=slots.device)
+    rows = torch.arange(len(slots), device=slots.device, dtype=ROW_NUMBER)
     order = rows if active is None else rows.where(active, len(rows))
     return rows.new_full((count,), len(rows)).scatter_reduce_(0, slots, order, "amin")[slots] == rows
 
@@ -85,13 +87,13 @@ def overwrite(delta: Tensor, slots: Tensor, values: Tensor, touched: Tensor | No
 
     `delta` is (slots, E), `values` is (N, E), and `touched` is (N, E) or (N, 1).
     """
-    rows = torch.arange(len(slots), device=slots.device)
-    last = rows.new_zeros(len(delta)).scatter_reduce_(0, slots, rows, "amax")[slots]
+    rows = torch.arange(len(slots), device=slots.device, dtype=ROW_NUMBER)
+    last = rows.new_zeros(len(delta)).scatter_reduce_(0, slots, rows, "amax")[slots].long()
     if touched is None:
         delta[slots] = values[last]  # rows that share a slot now agree, so their order cannot matter
         return
     order = rows[:, None].where(touched, -1)
-    winner = order.scatter_reduce(0, last[:, None].expand_as(order), order, "amax")[last].expand_as(values)
+    winner = order.scatter_reduce(0, last[:, None].expand_as(order), order, "amax")[last].long().expand_as(values)
     delta[slots] = values.gather(0, winner.clamp(min=0)).where(winner >= 0, delta[slots])
 
 

@@ -1,11 +1,13 @@
 """A Darknet network as a torch module."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
+from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py._utils.tracing import is_tracing
 from darknet_py.dialect import Dialect, Fit, choose_dialect, dialect_named
@@ -37,6 +39,8 @@ class Network(nn.Module):
         self.fit_rule = FitRule(self.options.letter_box, any(isinstance(h, Detection) for h in self.heads), alexeyab)
         self.header = Header(self.dialect.version)
         self.trained_fit: Fit | None = None  # set by training, and recorded in the header of a saved file
+        self.weights_size = 0
+        self.official_fit: Fit | None = None
         self.stats: list[tuple[Head, dict[str, Tensor]]] = []  # what each head made of the last loss
         self._valid_sizes = {(self.options.channels, self.options.height, self.options.width)}
         self._folded = False
@@ -51,13 +55,26 @@ class Network(nn.Module):
         whole: bool = False,
     ) -> "Network":
         """Layers that `weights` does not cover get Darknet's starting values, unless `whole` forbids that."""
-        network = cls(read_cfg(cfg, overrides), dialect)
-        if weights is None:
-            network.initialise()
-        else:
-            network.load_weights(weights, whole)
-        build.tell_remarks(network.config, network.dialect)
+        with cls.unfilled(cfg, dialect, overrides) as network:
+            if weights is None:
+                network.initialise()
+            else:
+                network.load_weights(weights, whole)
         return network
+
+    @classmethod
+    @contextmanager
+    def unfilled(
+        cls, cfg: PathLike, dialect: str | None = None, overrides: Overrides | None = None
+    ) -> Iterator["Network"]:
+        """Yield a cfg's network with its parameters unset, and give the cfg's notices when the block ends."""
+        network = cls(read_cfg(official.cfg_file(cfg), overrides), dialect)
+        yield network
+        network.tell_remarks()
+
+    def tell_remarks(self) -> None:
+        """Give the notices about the cfg. Call it after loading weights, since those settle the dialect."""
+        build.tell_remarks(self.config, self.dialect)
 
     @property
     def options(self) -> NetOptions:
@@ -97,7 +114,8 @@ class Network(nn.Module):
     def load_weights(self, path: PathLike, whole: bool = False) -> list[int]:
         """Load a file that ends on a layer boundary. Returns the numbers of the later layers, which start fresh."""
         self._require_unfolded()
-        file, before = open_weights(path), self.dialect
+        files = official.resolve(self.config.path, path)
+        file, before = open_weights(files.weights), self.dialect
         if not self.dialect_given:
             self.context.dialect = choose_dialect(self.fit_rule.uses_alexeyab_keys, file.header.version)
         try:
@@ -106,6 +124,8 @@ class Network(nn.Module):
             self.context.dialect = before
             raise
         self.header, self.seen, self.trained_fit = file.header, file.header.seen, None
+        self.weights_size = file.size
+        self.official_fit = files.fit
         return fresh
 
     def save_weights(self, path: PathLike, layers: int | None = None) -> None:
