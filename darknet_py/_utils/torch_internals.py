@@ -1,0 +1,41 @@
+"""Every use of torch's private interface, so that a new release of torch can break this one file at most."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def foreach_copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    """Copy each source into its target, with few kernel launches."""
+    if targets:
+        torch._foreach_copy_(list(targets), list(sources))
+
+
+def foreach_lerp_(tensors: Sequence[Tensor], ends: Sequence[Tensor], weight: float) -> None:
+    """Move each tensor by the share `weight` of the way to its end."""
+    if tensors:
+        torch._foreach_lerp_(list(tensors), list(ends), weight)
+
+
+def foreach_mul_(tensors: Sequence[Tensor], factor: Tensor) -> None:
+    """Multiply each tensor by a scalar that stays on the device."""
+    if tensors:
+        torch._foreach_mul_(list(tensors), factor)
+
+
+def foreach_norm(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Return the Euclidean norm of each tensor."""
+    return list(torch._foreach_norm(list(tensors))) if tensors else []
+
+
+def step_unless(optimiser: torch.optim.Optimizer, skip: Tensor) -> None:
+    """Step a fused optimiser, unless the boolean scalar `skip` is true. Only on MPS does the host wait to read it."""
+    if skip.is_mps:  # whose fused kernels cannot skip by themselves
+        if not skip:
+            optimiser.step()
+        return
+    # These two attributes are how `GradScaler` talks to a fused optimiser.
+    optimiser.found_inf = skip.float()  # type: ignore[attr-defined]
+    optimiser.grad_scale = None  # type: ignore[attr-defined]
+    optimiser.step()
