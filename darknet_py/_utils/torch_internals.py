@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def foreach_copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
@@ -39,3 +39,28 @@ def step_unless(optimiser: torch.optim.Optimizer, skip: Tensor) -> None:
     optimiser.found_inf = skip.float()  # type: ignore[attr-defined]
     optimiser.grad_scale = None  # type: ignore[attr-defined]
     optimiser.step()
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling the module runs any forward or backward hook, its own or a global one."""
+    everywhere = torch.nn.modules.module
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
+    )
+
+
+def batch_norm_parameter_gradients(
+    gradient: Tensor, x: Tensor, scale: Tensor, mean: Tensor, variance: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """Return the gradients of batch norm's scale and shift for given statistics, in one pass over `x`."""
+    _, scale_gradient, shift_gradient = torch.ops.aten.native_batch_norm_backward(
+        gradient, x, scale, mean, variance, None, None, False, eps, [False, True, True]
+    )
+    return scale_gradient, shift_gradient
