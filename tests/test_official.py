@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from darknet_py import DarknetError, Detector, Network, official
-from darknet_py._utils import downloads
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.data import read_names
+from darknet_py.formats.stock import STOCK_FILES
 from darknet_py.network.weights_io import count_floats
 from support.helpers import run, serving, write
 
@@ -37,9 +37,14 @@ EXPECTED = {
     "yolov3-tiny": ("yolov3-tiny", 80, "person"),
     "yolov4": ("yolov4", 80, "person"),
     "yolov4-tiny": ("yolov4-tiny", 80, "person"),
+    "yolov3-spp": ("yolov3-spp", 80, "person"),
+    "yolov4-csp": ("yolov4-csp", 80, "person"),
+    "yolov7": ("yolov7", 80, "person"),
+    "yolov7-tiny": ("yolov7-tiny", 80, "person"),
     "darknet19": ("darknet19", 1000, "kit fox"),
     "darknet19_448": ("darknet19_448", 1000, "kit fox"),
 }
+BACKBONES = [name for name, entry in official.MODELS.items() if entry.kind == "backbone"]
 
 
 @pytest.fixture
@@ -54,8 +59,7 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stock(server, shared):
-    for name, (repository, _) in downloads.STOCK_FILES.items():
-        fork = "pjreddie" if repository == downloads.PJREDDIE else "alexeyab"
+    for name, (fork, _) in STOCK_FILES.items():
         Path("site", Path(name).name).symlink_to(shared / "originals" / fork / name)
 
 
@@ -66,7 +70,8 @@ def small(server, monkeypatch):
     checksum = f"sha256:{hashlib.sha256(GOOD).hexdigest()}"
     entry = replace(official.MODELS["yolov2-tiny"], addresses=addresses, size=len(GOOD), checksum=checksum)
     monkeypatch.setattr(official, "MODELS", {"yolov2-tiny": entry})
-    monkeypatch.setattr(downloads, "STOCK_FILES", {})
+    monkeypatch.setattr(official, "HANK_AI_URL", f"{server}/mirror/{{}}")
+    monkeypatch.setattr(official, "REPOSITORIES", {})
     monkeypatch.delenv("DARKNET_PY_MIRROR")
 
 
@@ -75,7 +80,7 @@ def zeros(path, size):
 
 
 def test_every_model_is_covered():
-    assert {*EXPECTED, "darknet19_448.conv.23", "extraction.conv"} == {*official.MODELS, *official.OLD_NAMES}
+    assert {*EXPECTED, *BACKBONES} == {*official.MODELS, *official.OLD_NAMES}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -97,12 +102,14 @@ def test_a_name_gives_its_cfg_names_and_tree(stock, name):
 def test_checksums_and_sizes_are_the_published_ones(shared):
     text = (shared / "official-weights.md").read_text()
     for name, entry in official.MODELS.items():
+        if not entry.checksum and not entry.size:
+            continue
         row = next(
             line
             for line in text.splitlines()
             if line.startswith("|") and f" {name}" in line.split("|")[1].replace(f" {name}-", "")
         )
-        assert all(part in row for part in (entry.checksum or "none found").replace(":", " ").split("|"))
+        assert all(part in row for part in entry.checksum.replace(":", " ").split("|"))
         assert row.split("|")[2].strip() == (f"{entry.size:,}" if entry.size else "")
 
 

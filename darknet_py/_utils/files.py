@@ -10,10 +10,17 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+import platformdirs
+
 from darknet_py.errors import DarknetError, Place
 
 PathLike = str | os.PathLike[str]
-PIECE = 1 << 16
+CHUNK_BYTES = 1 << 16
+
+
+def cache_folder() -> Path:
+    """Where downloads and compiled engines are kept."""
+    return Path(os.environ.get("DARKNET_PY_CACHE") or platformdirs.user_cache_dir("darknet-py", appauthor=False))
 
 
 @contextmanager
@@ -28,11 +35,17 @@ def explained(path: PathLike, action: str) -> Iterator[None]:
 
 
 def read_bytes(path: PathLike, limit: int) -> bytes:
+    """The content of a file or a pipe. More than `limit` bytes are an error."""
     with explained(path, "read it"), open(path, "rb") as file:  # noqa: PTH123 - a Path costs more than a label file
         size = os.fstat(file.fileno()).st_size
-        # A pipe has no size. Asking it for `limit` bytes at once would reserve them all, even for an empty file.
-        pieces = islice(iter(lambda: file.read(PIECE), b""), limit // PIECE + 1)
-        data = b"" if size > limit else file.read() if size else b"".join(pieces)
+        if size > limit:
+            data = b""
+        elif size:
+            data = file.read()
+        else:
+            # A pipe has no size. Asking it for `limit` bytes at once would reserve them all, even for an empty file.
+            chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
+            data = b"".join(islice(chunks, limit // CHUNK_BYTES + 1))
     if max(size, len(data)) > limit:
         raise DarknetError(
             f"{path}: this file is over the limit of {limit >> 20} MiB for its kind. "
@@ -59,10 +72,16 @@ def legible(text: str, place: Place) -> str:
 
 
 def read_lines(path: PathLike, limit: int, comment: str = "") -> Iterator[tuple[Place, str]]:
-    """The lines that are not blank, trimmed, each with its place. What follows a `comment` mark is dropped."""
+    """The lines that are not blank, trimmed, each with its place.
+
+    What follows a `comment` mark is dropped. The mark stays, so that the caller can tell that there was a comment.
+    """
     file = path if isinstance(path, Path) else Path(path)
     for number, line in enumerate(read_text(path, limit).split("\n"), 1):
-        if text := ("".join(line.partition(comment)[:2]) if comment else line).strip():
+        if comment and comment in line:
+            line = line[: line.index(comment) + len(comment)]
+        text = line.strip()
+        if text:
             place = Place(file, number)
             yield place, legible(text, place)
 
@@ -79,7 +98,9 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
             yield Path(path)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{_shortened(target.name, 170)}.{uuid.uuid4().hex[:8]}.part{target.suffix[:16]}")
+        unique = uuid.uuid4().hex[:8]
+        suffix = target.suffix[:16]  # some writers choose their format by it
+        draft = target.with_name(f".{_shortened(target.name, 170)}.{unique}.part{suffix}")
         try:
             yield draft
             if durable:
@@ -91,12 +112,13 @@ def atomic(path: PathLike, durable: bool = True) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically, with its line ends as they are."""
     with atomic(path, durable=False) as draft:
         draft.write_text(text, encoding="utf-8", errors="surrogateescape", newline="")
 
 
 def discard_output(stream: TextIO) -> None:
-    """For a console that can no longer be written. Python would otherwise fail again as it exits."""
+    """Send a stream that can no longer be written to the null device, or Python would fail on it again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -107,5 +129,5 @@ def file_name(text: str) -> str:
 
 
 def _shortened(name: str, size: int) -> str:
-    """In bytes, of which a file's name has at most 255."""
+    """Cut a name to `size` bytes of UTF-8. File systems allow 255."""
     return name.encode(errors="replace")[:size].decode(errors="ignore")

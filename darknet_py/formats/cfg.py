@@ -41,11 +41,17 @@ class Section:
     place: Place
     entries: dict[str, Entry] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)  # notices that wait until the whole file is known to be good
-    untrainable: list[str] = field(default_factory=list)  # keys that training refuses
+    untrainable: list[str] = field(default_factory=list)  # TRANSITIONAL
+    training_errors: dict[str, str] = field(default_factory=dict)  # by key: bad values that only training refuses
 
     def error(self, message: str, key: str = "") -> DarknetError:
         """An error that points to the key's line, or to the header if the key is absent."""
         return DarknetError(f"{self.entries[key].place if key in self.entries else self.place}: {message}")
+
+    def require_trainable(self) -> None:
+        """Raise the errors of the keys that only training uses, all at once."""
+        if self.training_errors:
+            raise DarknetError("\n".join(self.training_errors.values()))
 
     def tell(self) -> None:
         for remark in self.remarks[:MOST_REMARKS]:

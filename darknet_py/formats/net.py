@@ -16,6 +16,7 @@ from darknet_py.formats.options import (
     Range,
     Refused,
     Share,
+    TrainingOnly,
     Untrainable,
     Unused,
     read_options,
@@ -30,55 +31,55 @@ class NetOptions:
     width: Positive = 0
     height: Positive = 0
     channels: Positive = 0
+    letter_box: AlexeyAB[bool] = False
     inputs: Unused[int] = 0
     time_steps: Refused[int] = 1
 
-    batch: Annotated[int, Range(1, limits.BATCH)] = 1
-    subdivisions: Positive = 1
-    max_batches: Count = 0
-    learning_rate: Amount = 0.001
-    momentum: Decay = 0.9
-    decay: Amount = 0.0001
-    adam: bool = False
-    B1: Decay = 0.9
-    B2: Decay = 0.999
-    eps: Amount | None = None  # the dialect's
-    clip: Pjreddie[Amount] = 0
-    ema_alpha: AlexeyAB[Share] = 0
+    batch: TrainingOnly[Annotated[int, Range(1, limits.BATCH)]] = 1
+    subdivisions: TrainingOnly[Positive] = 1
+    max_batches: TrainingOnly[Count] = 0
+    learning_rate: TrainingOnly[Amount] = 0.001
+    momentum: TrainingOnly[Decay] = 0.9
+    decay: TrainingOnly[Amount] = 0.0001
+    adam: TrainingOnly[bool] = False
+    B1: TrainingOnly[Decay] = 0.9
+    B2: TrainingOnly[Decay] = 0.999
+    eps: TrainingOnly[Amount | None] = None  # the dialect's
+    clip: Pjreddie[TrainingOnly[Amount]] = 0
+    ema_alpha: AlexeyAB[TrainingOnly[Share]] = 0
 
-    policy: Policy = "constant"
-    burn_in: Count = 0
-    power: Amount = 4
-    step: Positive = 1
-    scale: Amount = 1
-    gamma: float = 1
-    steps: tuple[int, ...] = ()
-    scales: tuple[Amount, ...] = ()
-    learning_rate_min: AlexeyAB[Amount] = 1e-5
-    sgdr_cycle: AlexeyAB[Positive | None] = None  # max_batches
-    sgdr_mult: AlexeyAB[Positive] = 2
+    policy: TrainingOnly[Policy] = "constant"
+    burn_in: TrainingOnly[Count] = 0
+    power: TrainingOnly[Amount] = 4
+    step: TrainingOnly[Positive] = 1
+    scale: TrainingOnly[Amount] = 1
+    gamma: TrainingOnly[float] = 1
+    steps: TrainingOnly[tuple[int, ...]] = ()
+    scales: TrainingOnly[tuple[Amount, ...]] = ()
+    learning_rate_min: AlexeyAB[TrainingOnly[Amount]] = 1e-5
+    sgdr_cycle: AlexeyAB[TrainingOnly[Positive | None]] = None  # max_batches
+    sgdr_mult: AlexeyAB[TrainingOnly[Positive]] = 2
 
-    hue: float = 0
-    saturation: Factor = 1
-    exposure: Factor = 1
-    angle: float = 0
-    aspect: Factor = 1
-    min_crop: Positive | None = None  # width
-    max_crop: Positive | None = None  # twice the width
-    min_ratio: Pjreddie[Factor | None] = None
-    max_ratio: Pjreddie[Factor | None] = None
-    random: Pjreddie[bool] = False
-    center: Pjreddie[bool] = False
-    flip: AlexeyAB[bool] = True
-    blur: AlexeyAB[Count] = 0
-    gaussian_noise: AlexeyAB[Count] = 0
-    mixup: AlexeyAB[Annotated[int, Range(0, 4)]] = 0
-    cutmix: AlexeyAB[bool] = False
-    mosaic: AlexeyAB[bool] = False
-    mosaic_bound: AlexeyAB[bool] = False
-    letter_box: AlexeyAB[bool] = False
-    label_smooth_eps: AlexeyAB[Share] = 0
-    resize_step: AlexeyAB[Positive] = 32
+    hue: TrainingOnly[float] = 0
+    saturation: TrainingOnly[Factor] = 1
+    exposure: TrainingOnly[Factor] = 1
+    angle: TrainingOnly[float] = 0
+    aspect: TrainingOnly[Factor] = 1
+    min_crop: TrainingOnly[Positive | None] = None  # width
+    max_crop: TrainingOnly[Positive | None] = None  # twice the width
+    min_ratio: Pjreddie[TrainingOnly[Factor | None]] = None
+    max_ratio: Pjreddie[TrainingOnly[Factor | None]] = None
+    random: Pjreddie[TrainingOnly[bool]] = False
+    center: Pjreddie[TrainingOnly[bool]] = False
+    flip: AlexeyAB[TrainingOnly[bool]] = True
+    blur: AlexeyAB[TrainingOnly[Count]] = 0
+    gaussian_noise: AlexeyAB[TrainingOnly[Count]] = 0
+    mixup: AlexeyAB[TrainingOnly[Annotated[int, Range(0, 4)]]] = 0
+    cutmix: AlexeyAB[TrainingOnly[bool]] = False
+    mosaic: AlexeyAB[TrainingOnly[bool]] = False
+    mosaic_bound: AlexeyAB[TrainingOnly[bool]] = False
+    label_smooth_eps: AlexeyAB[TrainingOnly[Share]] = 0
+    resize_step: AlexeyAB[TrainingOnly[Positive]] = 32
 
     loss_scale: AlexeyAB[Unused[float]] = 1  # guards float16, which training here does not use
     max_chart_loss: AlexeyAB[Unused[float]] = 20

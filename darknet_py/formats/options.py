@@ -44,7 +44,8 @@ Pjreddie = Annotated[T, "pjreddie"]
 Ours = Annotated[T, "ours"]  # neither Darknet reads the key
 Unused = Annotated[T, "unused"]  # Darknet reads the key, and no result depends on it
 Refused = Annotated[T, "refused"]  # not implemented: any value but the default is an error
-Untrainable = Annotated[T, "untrainable"]  # refused likewise, but only in training, which is all that it changes
+TrainingOnly = Annotated[T, "training"]  # only training uses the key, so only training refuses a bad value
+Untrainable = Annotated[T, "untrainable", "training"]  # training-only and not implemented: only the default trains
 
 Positive = Annotated[int, Range(1)]
 Count = Annotated[int, Range(0)]
@@ -90,22 +91,46 @@ def keys(schema: type) -> dict[str, Key]:
 
 
 def read_options(schema: type[T], section: Section) -> T:
-    """The section's options. Notices are left in its `remarks`."""
-    known, values = keys(cast(type, schema)), {}
+    """Read a section's entries into the dataclass `schema`.
+
+    Notices are left in the section's `remarks`. A bad value of a `TrainingOnly` key is no error yet: the field keeps
+    its default, and `Section.require_trainable` raises the error.
+    """
+    known = keys(cast(type, schema))
+    values = {}
     for name, entry in section.entries.items():
         if name not in known:
-            hint = did_you_mean(name, known) if len(section.remarks) < MOST_REMARKS else ""
-            if not entry.place.line:
-                raise section.error(f"[{section.name}] has no key '{name}'.{hint}", name)
-            section.remarks.append(f"{entry.place}: both Darknets ignore the key {excerpt(name)}, as do we.{hint}")
-        elif "unused" not in known[name].marks:
-            key = known[name]
+            _remark_on_unknown_key(name, known, section)
+            continue
+        key = known[name]
+        if "unused" in key.marks:
+            continue
+        try:
             values[key.name] = _value(name, key, entry, section.remarks)
-            if values[key.name] != key.default and "refused" in key.marks:
-                raise section.error(f"{name}={entry.value} is not supported. Remove it, or use Darknet itself.", name)
-            if values[key.name] != key.default and "untrainable" in key.marks:
-                section.untrainable.append(name)
+        except DarknetError as error:
+            given_with_set = not entry.place.line  # and so meant for this very command
+            if "training" not in key.marks or given_with_set:
+                raise
+            section.training_errors[name] = str(error)
+            continue
+        if values[key.name] == key.default:
+            continue
+        if "refused" in key.marks:
+            raise section.error(f"{name}={entry.value} is not supported. Remove it, or use Darknet itself.", name)
+        if "untrainable" in key.marks:
+            section.untrainable.append(name)  # TRANSITIONAL
+            section.training_errors[name] = (
+                f"{entry.place}: training with {name} is not supported. Remove it, or use Darknet itself."
+            )
     return schema(**values)
+
+
+def _remark_on_unknown_key(name: str, known: Collection[str], section: Section) -> None:
+    place = section.entries[name].place
+    hint = did_you_mean(name, known) if len(section.remarks) < MOST_REMARKS else ""
+    if not place.line:  # given with --set, where it can only be a mistake
+        raise section.error(f"[{section.name}] has no key '{name}'.{hint}", name)
+    section.remarks.append(f"{place}: both Darknets ignore the key {excerpt(name)}, as do we.{hint}")
 
 
 def keys_only_in(fork: str, schema: type, section: Section) -> list[str]:

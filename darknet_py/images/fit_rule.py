@@ -28,7 +28,7 @@ class FitRule:
             return "stretch", "YOLOv1 is trained so"
         if (size, version) in OFFICIAL_LETTERBOXED:
             return "letterbox", "as Darknet runs this official file"
-        fit: Fit = "letterbox" if dialect is PJREDDIE and version == PJREDDIE.version else "stretch"
+        fit: Fit = "letterbox" if dialect == PJREDDIE and version == PJREDDIE.version else "stretch"
         return fit, f"the weights header is {'.'.join(map(str, version))}"
 
     def version_for(self, fit: Fit, dialect: Dialect, floats: int) -> Version | None:

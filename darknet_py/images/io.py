@@ -14,6 +14,11 @@ from darknet_py._utils.files import PathLike, atomic, read_bytes
 from darknet_py.errors import DarknetError
 
 SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm"}
+# Pictures that we cannot decode. Whoever walks a folder should say so, and not pass over them in silence.
+UNDECODABLE_SUFFIXES = {
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".psd", ".svg", ".dcm", ".dicom"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf"),  # cameras' raw files
+}
 Size = tuple[int, int]  # width, height
 TIFF_WIDTH, TIFF_HEIGHT, EXIF_ORIENTATION = 256, 257, 274
 
@@ -42,6 +47,12 @@ def image_info(path: PathLike, data: bytes | None = None) -> ImageInfo:
     if size[0] * size[1] > limits.PIXELS:
         raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.")
     return ImageInfo((size[1], size[0]) if turn in (5, 6, 7, 8) else size, turn if turn in range(2, 9) else 1)
+
+
+def undecodable_reason(path: PathLike) -> str:
+    """Why a file with one of `UNDECODABLE_SUFFIXES` is not read, and the remedy. Empty for any other file."""
+    suffix = Path(path).suffix.lower()
+    return f"we cannot decode {suffix} images. Convert them to JPEG or PNG" if suffix in UNDECODABLE_SUFFIXES else ""
 
 
 def _unreadable(path: PathLike, reason: str | None = None) -> DarknetError:
