@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py._utils import limits
-from darknet_py.dialect import Dialect
+from darknet_py.dialect import Dialect, dialect_named
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.net import NetOptions
 from darknet_py.formats.options import AlexeyAB, Amount, Count, Pjreddie, Refused, Untrainable, Unused, read_options
@@ -20,6 +20,8 @@ KINDS: dict[str, type["Layer"]] = {}
 
 
 class Shape(NamedTuple):
+    """That of a layer's input or output, for one image."""
+
     channels: int
     height: int
     width: int
@@ -34,22 +36,41 @@ class Shape(NamedTuple):
 
 @dataclass
 class Context:
-    """What the layers of one network have in common."""
+    """What the layers of one network have in common. A layer reaches it as `self.context`."""
 
     net: NetOptions
     dialect: Dialect
     layers: list["Layer"] = field(default_factory=list)
     floats: int = 0  # allocated so far
     seen: int = 0
-    unit: Tensor | None = None  # while a loss is being computed: the gradient that stands for a delta of 1
+    delta_scale: Tensor | None = None  # while a loss is being computed: the gradient that stands for a delta of 1
+    valid_inputs: set[Shape] = field(default_factory=set)  # image shapes that every layer is known to take
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copied or unpickled network has one of the two dialects, and not a copy of one."""
+        vars(self).update(state, dialect=dialect_named(state["dialect"].name))
+
+    @property
+    def image_shape(self) -> Shape:
+        """The input's shape as the cfg gives it."""
+        return Shape(self.net.channels, self.net.height, self.net.width)
 
     @property
     def iteration(self) -> int:
+        """How many iterations of training are done."""
         return self.seen // self.net.images_per_iteration
 
 
 class Layer(nn.Module):
-    """One section of a cfg. A subclass registers itself under `section`, and overrides what it needs of this class."""
+    """One section of a cfg. A subclass registers itself under `section`, and overrides what it needs of this class.
+
+    Attributes:
+        options: The section's keys, as an instance of the class's `Options`.
+        index: The layer's number, counted from 0 after `[net]`.
+        sources: The numbers of the layers whose outputs `forward` takes.
+        input_shapes: Their shapes, for an image of the cfg's size.
+        shape: That of its own output, likewise.
+    """
 
     @dataclass(frozen=True)
     class Options:
@@ -78,10 +99,12 @@ class Layer(nn.Module):
 
     def __init__(self, section: Section, context: Context) -> None:
         super().__init__()
-        self.section, self.context, self.index = section, context, len(context.layers)
+        self.section = section
+        self.context = context
+        self.index = len(context.layers)
         self.options = read_options(self.Options, section)
         self.sources = self.connect()
-        image = Shape(context.net.channels, context.net.height, context.net.width)
+        image = context.image_shape
         self.input_shapes = [context.layers[source].shape if source >= 0 else image for source in self.sources]
         self.shape: Shape = self.checked_shape(*self.input_shapes)
         self.build(*self.input_shapes)
@@ -115,6 +138,9 @@ class Layer(nn.Module):
     def fold(self) -> None:
         """Simplify for inference. The layer can no longer be trained or saved."""
 
+    def tie_buffers(self) -> None:
+        """Take up again any buffers that it shares with another layer. It is called after the network has moved."""
+
     @property
     def flops(self) -> int:
         """Twice the multiply-adds for one image, as Darknet counts."""
@@ -129,6 +155,7 @@ class Layer(nn.Module):
         return f"{self.detail} -> {self.shape}".strip()
 
     def checked_shape(self, *shapes: Shape) -> Shape:
+        """Return `output_shape`, unless that is empty or over the limit."""
         shape = self.output_shape(*shapes)
         if min(shape) < 1:
             raise self.error(f"its input, {shapes[0]}, is too small. Raise the network's width and height.")
@@ -137,6 +164,7 @@ class Layer(nn.Module):
         return shape
 
     def error(self, message: str, key: str = "") -> Exception:
+        """Make an error that names this layer, and points to the line of `key` or else of the section."""
         return self.section.error(f"layer {self.index} [{self.section.name}]: {message}", key)
 
     def earlier(self, key: str, references: Sequence[int]) -> list[int]:
@@ -159,11 +187,12 @@ class Layer(nn.Module):
             raise self.error(f"there is no memory for its {math.prod(shape):,} parameters.") from None
 
     def activate(self, name: str, x: Tensor) -> Tensor:
+        """Apply one of Darknet's activations, with Darknet's backward rule for it."""
         function, rule = ACTIVATIONS[name]
         return self.ruled(x, function, rule) if rule else function(x)
 
-    def ruled(self, x: Tensor, function: Callable[[Tensor], Any], rule: DeltaRule) -> Tensor:
+    def ruled(self, x: Tensor, function: Callable[[Tensor], Tensor], rule: DeltaRule) -> Tensor:
         """Apply `function`. Darknet's loss goes back through `rule`; any other loss gets the true derivative."""
-        if self.context.unit is None or not x.requires_grad:
+        if self.context.delta_scale is None or not x.requires_grad:
             return function(x)
-        return with_delta_rule(x, function, rule, self.context.unit)
+        return with_delta_rule(x, function, rule, self.context.delta_scale)

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor, nn
 
 from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused, Untrainable, Unused
 from darknet_py.layers import kernels
 from darknet_py.layers.activations import Activation
-from darknet_py.layers.base import Shape
+from darknet_py.layers.base import Layer, Shape
 from darknet_py.layers.batchnorm import Normalised
 from darknet_py.layers.window import WindowOptions
 
@@ -79,24 +78,34 @@ class Convolutional(Normalised, section="convolutional"):
             self.build_channels(o.filters, o.normalised)
             self.weight = nn.Parameter(self.allocate(*kernel))
             return
-        owner = self.context.layers[self.earlier("share_index", [o.share_index])[0]]
+        owner = self._owner()
         if not (
             isinstance(owner, Convolutional)
             and owner.weight.shape == kernel
             and owner.options.normalised == o.normalised
         ):
             raise self.error("share_index must name a convolution with the same shape and batch norm.", "share_index")
-        self.weight, self.bias, self.scale = owner.weight, owner.bias, owner.scale
+        self.weight = owner.weight
+        self.bias = owner.bias
+        self.scale = owner.scale
         self.register_buffer("mean", owner.mean)
         self.register_buffer("variance", owner.variance)
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        """Moving a module copies each buffer by itself, so shared statistics are joined up again afterwards."""
-        super()._apply(fn, recurse)
-        if self.options.share_index is not None:
-            owner: Any = self.context.layers[self.earlier("share_index", [self.options.share_index])[0]]
-            self.mean, self.variance = owner.mean, owner.variance
-        return self
+    def _owner(self) -> Layer:
+        """The layer that `share_index` names."""
+        assert self.options.share_index is not None
+        (index,) = self.earlier("share_index", [self.options.share_index])
+        return self.context.layers[index]
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it has `share_index`, and its weights are still those of that layer."""
+        return self.options.share_index is not None and self.weight is getattr(self._owner(), "weight", None)
+
+    def tie_buffers(self) -> None:
+        if self.is_tied:
+            self.mean = self._owner().get_buffer("mean")
+            self.variance = self._owner().get_buffer("variance")
 
     def initialise(self) -> None:
         if self.options.share_index is None:

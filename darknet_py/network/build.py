@@ -12,7 +12,7 @@ from darknet_py.notices import notice
 
 def check_sections(config: Config) -> None:
     """Refuse, all at once, the sections that are not supported and any text before the first one."""
-    problems = {}
+    problems = {}  # one for each name
     if config.preamble.place.line:
         problems[""] = f"{config.preamble.place}: there is text before the first section. A cfg starts with [net]."
     for section in config.sections[1:]:
@@ -27,14 +27,16 @@ def check_sections(config: Config) -> None:
 
 
 def _schemas(config: Config) -> list[tuple[type, Section]]:
-    return [(NetOptions, config.sections[0]), *((KINDS[s.name].Options, s) for s in config.sections[1:])]
+    """Each section, after the dataclass that lists its keys."""
+    net, *layers = config.sections
+    return [(NetOptions, net), *((KINDS[section.name].Options, section) for section in layers)]
 
 
 def uses_alexeyab_keys(config: Config) -> bool:
     """Whether the cfg has a section, key or word that only AlexeyAB's fork knows."""
-    return any(KINDS[section.name].alexeyab_only for section in config.sections[1:]) or any(
-        keys_only_in(ALEXEYAB.name, schema, section) for schema, section in _schemas(config)
-    )
+    if any(KINDS[section.name].alexeyab_only for section in config.sections[1:]):
+        return True
+    return any(keys_only_in(ALEXEYAB.name, schema, section) for schema, section in _schemas(config))
 
 
 def build(config: Config, dialect: Dialect) -> Context:
@@ -42,17 +44,18 @@ def build(config: Config, dialect: Dialect) -> Context:
     context = Context(read_net(config.sections[0]), dialect)
     for section in config.sections[1:]:
         context.layers.append(KINDS[section.name](section, context))
+    context.valid_inputs.add(context.image_shape)
     return context
 
 
 def tell_remarks(config: Config, dialect: Dialect) -> None:
     """Give the notices that reading left, and name the keys that this dialect's Darknet would have ignored."""
-    foreign: dict[str, Section] = {}
+    foreign: dict[str, Section] = {}  # the first section that has each such key
     for schema, section in _schemas(config):
         section.tell()
         for fork in DIALECTS.keys() - {dialect.name}:
-            foreign = dict.fromkeys(keys_only_in(fork, schema, section), section) | foreign
+            for key in keys_only_in(fork, schema, section):
+                foreign.setdefault(key, section)
     for key, section in foreign.items():
-        notice(
-            f"{section.entries[key].place}: {key} is applied here, though {dialect.name}'s Darknet does not know it."
-        )
+        message = f"{key} is applied here, though {dialect.name}'s Darknet does not know it."
+        notice(message, "foreign-key", section.entries[key].place)

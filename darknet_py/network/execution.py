@@ -6,6 +6,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from darknet_py._utils.torch_internals import has_hooks
 from darknet_py.heads import Head
 from darknet_py.layers import Context, Layer
 from darknet_py.layers.convolutional import Convolutional
@@ -13,8 +14,10 @@ from darknet_py.layers.pooling import MaxPool
 
 
 def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
-    """The outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
-    needed, stopped, learning = _ancestors(context, wanted), blocked(context), torch.is_grad_enabled()
+    """Return the outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
+    needed = _ancestors(context, wanted)
+    stopped = blocked(context)
+    grad_enabled = torch.is_grad_enabled()
     layers = [layer for layer in context.layers if layer.index in needed]
     readers: dict[int, list[Layer]] = defaultdict(list)
     for layer in layers:
@@ -22,14 +25,18 @@ def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, 
             readers[source].append(layer)
 
     outputs = {-1: images}
-    for layer in (layer for layer in layers if layer.index not in outputs):
-        inputs, index = [outputs[source] for source in layer.sources], layer.index
-        with torch.set_grad_enabled(learning and index not in stopped):
-            if not stopped and index not in wanted and _pools_first(layer, readers[index]):
-                y, index = layer(*inputs, pool=readers[index][0]), index + 1
+    for layer in layers:
+        index = layer.index
+        if index in outputs:  # a pool that the convolution before it has run
+            continue
+        inputs = [outputs[source] for source in layer.sources]
+        with torch.set_grad_enabled(grad_enabled and index not in stopped):
+            if not stopped and index not in wanted and _can_pool_first(layer, readers[index]):
+                pool = readers[index][0]
+                outputs[pool.index] = layer(*inputs, pool=pool)
             else:
-                y = layer(*inputs)
-        outputs[index] = y.detach() if index in stopped else y
+                output = layer(*inputs)
+                outputs[index] = output.detach() if index in stopped else output
         if layer.in_place and layer.training:
             outputs[index - 1] = outputs[index]
         for source in set(layer.sources):
@@ -38,28 +45,41 @@ def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, 
     return outputs
 
 
-def _pools_first(layer: Layer, readers: list[Layer]) -> bool:
-    """A maximum commutes with a rising activation, which then has a quarter of the work, forward and backward."""
+def _can_pool_first(layer: Layer, readers: list[Layer]) -> bool:
+    """Whether the max pool after a convolution may go before its activation, with nobody able to tell.
+
+    A maximum commutes with a rising activation, which then has a quarter of the work, forward and backward.
+    """
+    if not (layer.training and isinstance(layer, Convolutional) and len(readers) == 1):
+        return False
+    pool = readers[0]
     return (
-        layer.training
-        and isinstance(layer, Convolutional)
+        isinstance(pool, MaxPool)
         and layer.options.activation == "leaky"
-        and len(readers) == 1
-        and isinstance(readers[0], MaxPool)
-        and not (layer.options.antialiasing or readers[0].options.antialiasing)
+        and not (layer.options.antialiasing or pool.options.antialiasing)
+        and _is_stock(layer, Convolutional)
+        and _is_stock(pool, MaxPool)
     )
 
 
+def _is_stock(layer: Layer, kind: type[Layer]) -> bool:
+    """Whether calling the layer runs that class's own `forward`, and no code of the user's."""
+    return type(layer) is kind and "forward" not in vars(layer) and not has_hooks(layer)
+
+
 def _ancestors(context: Context, layers: Collection[int]) -> set[int]:
+    """These layers and all that their outputs depend on."""
     found = set(layers)
     for layer in reversed(context.layers):
-        found.update(layer.sources if layer.index in found else ())
-        found.update([layer.index] if layer.in_place and layer.index - 1 in found else ())
+        if layer.index in found:
+            found.update(layer.sources)
+        if layer.in_place and layer.index - 1 in found:
+            found.add(layer.index)
     return found
 
 
 def blocked(context: Context) -> set[int]:
-    """The layers that pass no gradient on, and get none, at this iteration."""
+    """Return the layers that pass no gradient on, and get none, at this iteration."""
     dialect = context.dialect
     found: set[int] = set()
     for layer in context.layers:
@@ -72,12 +92,15 @@ def blocked(context: Context) -> set[int]:
 
 
 def frozen(context: Context) -> int:
-    """How many layers at the start never change: not even their weights decay, or their statistics move."""
-    stops = (layer.index for layer in context.layers if layer.options.stopbackward == 1)
-    return max(stops, default=0) if context.dialect.timed_freezing else 0
+    """Return how many layers at the start never change: their weights do not decay, nor do their statistics move."""
+    if not context.dialect.timed_freezing:
+        return 0
+    return max((layer.index for layer in context.layers if layer.options.stopbackward == 1), default=0)
 
 
 def has_idle_weights(context: Context) -> bool:
-    """Whether some may get no gradient."""
-    used = _ancestors(context, [layer.index for layer in context.layers if isinstance(layer, Head) and layer.has_loss])
-    return bool(blocked(context)) or any(layer.stored() for layer in context.layers if layer.index not in used)
+    """Return whether some parameter may get no gradient from the loss, which DDP has to be told."""
+    with_loss = [layer.index for layer in context.layers if isinstance(layer, Head) and layer.has_loss]
+    used = _ancestors(context, with_loss)
+    unused = [layer for layer in context.layers if layer.index not in used]
+    return bool(blocked(context)) or any(list(layer.parameters()) for layer in unused)
