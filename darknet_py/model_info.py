@@ -15,7 +15,6 @@ from darknet_py.dialect import DialectName, Fit
 from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_names
-from darknet_py.formats.paths import find
 from darknet_py.formats.trees import Tree
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.notices import notice
@@ -95,7 +94,7 @@ class ModelSpec:
         if names is None:
             names = files.names()
         elif isinstance(names, str | os.PathLike):
-            names = find(names)  # a wrong path should not have to wait for the model to load
+            names = official.find_file(names)  # a wrong path should not have to wait for the model to load
         return cls(files.cfg, files.weights, names, fit, files.fit, dialect, overrides or {})
 
     def load(self) -> tuple["Network", ModelInfo]:

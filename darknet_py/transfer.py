@@ -210,7 +210,9 @@ def _usable_layers(network: Network, reading: _Reading) -> list[tuple[Layer, int
     starts = _starts(network, reading.channels, reading.classes)
     left_out = _left_out(network, reading)
     spans = zip(network.context.layers, starts, starts[1:])
-    return [(layer, start, end) for layer, start, end in spans if end <= reading.file.floats and layer.index not in left_out]
+    return [
+        (layer, start, end) for layer, start, end in spans if end <= reading.file.floats and layer.index not in left_out
+    ]
 
 
 def _is_plausible(network: Network, reading: _Reading) -> bool:

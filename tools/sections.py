@@ -15,7 +15,7 @@ from darknet_py.layers import KINDS, Layer, activations
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/sections.md"
 FORKS = {"pjreddie": "pjreddie", "alexeyab": "AlexeyAB", "ours": "neither"}
-SUPPORT = {"unused": "unused", "refused": "refused", "untrainable": "refused in training"}
+SUPPORT = {"unused": "unused", "refused": "refused", "untrainable": "refused in training", "training": "training only"}
 KIND_NAMES = {int: "integer", float: "number", bool: "0 or 1", str: "text", Path: "path"}
 
 # Darknet's sections that have no class here.
@@ -51,6 +51,7 @@ Every section, key and activation that a cfg or `.data` file can hold. [Files](f
 | Support | Meaning |
 |---|---|
 | implemented | It does what it does in Darknet |
+| training only | It does so too. Only training uses it, so a bad value stops training, but not detection. |
 | unused | It is accepted, and no result here depends on it |
 | refused | Any value but the default is an error |
 | refused in training | It changes only training, where any value but the default is an error |
@@ -103,13 +104,15 @@ def section(name: str, summary: str, keys_table: str) -> str:
 
 
 def layer_section(name: str, kind: type[Layer]) -> str:
-    summary = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0] + " AlexeyAB only." * kind.alexeyab_only
+    summary = inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0]
+    if kind.alexeyab_only:
+        summary += " AlexeyAB only."
     fork = "AlexeyAB" if kind.alexeyab_only else "both"
     return section(name, summary, key_table(kind.Options, fork, keys(Layer.Options).values()))
 
 
 def page() -> str:
-    known = [("both", code(activations.COMMON)), ("AlexeyAB", code(activations.ALEXEYAB))]
+    known = [("both", code(activations.COMMON)), ("AlexeyAB", code(activations.ALEXEYAB_ONLY))]
     ruled = code(name for name, function in activations.ACTIVATIONS.items() if function.rule)
     absent = [(fork, code(f"[{name}]" for name in names if name not in KINDS)) for fork, names in ABSENT.items()]
     parts = [

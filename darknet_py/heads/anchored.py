@@ -1,6 +1,6 @@
 """What [region], [yolo] and [Gaussian_yolo] share: a grid of cells, each with one predictor per anchor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, iou
-from darknet_py.formats.options import Amount
+from darknet_py.errors import DarknetError
+from darknet_py.formats.options import Amount, TrainingOnly
 from darknet_py.formats.trees import read_map
 from darknet_py.heads.base import BoxHead
 from darknet_py.heads.truths import ROW_NUMBER, Truths
 from darknet_py.layers import Shape
 from darknet_py.notices import notice
+
+FLOAT_TABLES = ("anchors", "multipliers")
 
 
 class AnchoredHead(BoxHead):
@@ -23,7 +26,7 @@ class AnchoredHead(BoxHead):
     @dataclass(frozen=True)
     class Options(BoxHead.Options):
         anchors: tuple[Amount, ...] = ()
-        map: Path | None = None
+        map: TrainingOnly[Path | None] = None
 
     options: Options
     coordinates: ClassVar[int] = 4  # entries before the objectness
@@ -63,10 +66,26 @@ class AnchoredHead(BoxHead):
                 f"{len(o.anchors)}. As in Darknet, extra ones are unused and missing ones are 0.5."
             )
         anchors = (*o.anchors, *[0.5] * needed)[:needed]
-        mapping = torch.tensor(read_map(o.map, self.classes)) if o.map else None
         self.register_buffer("anchors", torch.tensor(anchors).view(-1, 2), persistent=False)
         self.register_buffer("own", torch.tensor(self.mask), persistent=False)
-        self.register_buffer("mapping", mapping, persistent=False)
+        self.register_buffer("mapping", self._read_mapping(), persistent=False)
+
+    def _read_mapping(self) -> Tensor | None:
+        if not self.options.map:
+            return None
+        try:
+            return torch.tensor(read_map(self.options.map, self.classes))
+        except DarknetError as error:
+            self.section.training_errors["map"] = str(error)
+            return None
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "AnchoredHead":
+        """The cfg's tables move with the network, but stay in float32: `.half()` would round the anchors."""
+        tables = {name: table for name, table in self.named_buffers(recurse=False) if name in FLOAT_TABLES}
+        super()._apply(fn, recurse)
+        for name, table in tables.items():
+            setattr(self, name, table.to(self.own.device))
+        return self
 
     def rows(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.entries)

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import torch
 from torch import Tensor
 
-from darknet_py.formats.options import AlexeyAB, Amount, Factor, Positive, Range, Unused
+from darknet_py.formats.options import AlexeyAB, Amount, Factor, Positive, Range, TrainingOnly, Unused
 from darknet_py.heads.truths import Targets
 from darknet_py.layers import Layer
 
@@ -55,9 +55,9 @@ class BoxHead(Head):
     class Options(Layer.Options):
         classes: Positive = 20
         num: Annotated[int, Range(1, 1000)] = 1
-        jitter: Amount = 0.2
-        random: Amount = 0
-        resize: AlexeyAB[Factor] = 1
+        jitter: TrainingOnly[Amount] = 0.2
+        random: TrainingOnly[Amount] = 0
+        resize: AlexeyAB[TrainingOnly[Factor]] = 1
         max: Unused[int] = 0  # there is no cap on boxes per image
 
     options: Options

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, iou
-from darknet_py.formats.options import Positive, Unused
+from darknet_py.formats.options import Positive, TrainingOnly, Unused
 from darknet_py.heads.base import BoxHead, Lesson, Predictions, cell_of
 from darknet_py.heads.truths import Targets, first, mean, one_hot
 from darknet_py.layers import Shape
@@ -24,12 +24,12 @@ class Detection(BoxHead, section="detection"):
         side: Positive = 7
         softmax: bool = False
         sqrt: bool = False
-        rescore: bool = False
-        forced: bool = False
-        coord_scale: float = 1
-        object_scale: float = 1
-        noobject_scale: float = 1
-        class_scale: float = 1
+        rescore: TrainingOnly[bool] = False
+        forced: TrainingOnly[bool] = False
+        coord_scale: TrainingOnly[float] = 1
+        object_scale: TrainingOnly[float] = 1
+        noobject_scale: TrainingOnly[float] = 1
+        class_scale: TrainingOnly[float] = 1
         reorg: Unused[int] = 0
 
     options: Options
@@ -40,7 +40,7 @@ class Detection(BoxHead, section="detection"):
         if o.coords != 4:
             raise self.error("a box has four coordinates. Set coords=4.", "coords")
         if o.forced and o.num < 2:
-            raise self.error("forced=1 chooses between two predictors. Raise num.", "forced")
+            self.refuse_training("forced=1 chooses between two predictors. Raise num.", "forced")
         if shapes[0].size != needed:
             raise self.error(
                 f"the layer before has {shapes[0].size} outputs, but side={o.side}, classes={o.classes} and "

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from darknet_py.formats.options import Refused
+from darknet_py.formats.options import Refused, TrainingOnly, Untrainable
 from darknet_py.heads.base import Predictions
 from darknet_py.heads.iou_rules import iou_direction
 from darknet_py.heads.yolo import Matches, State, Yolo
@@ -20,10 +20,10 @@ class GaussianYolo(Yolo, section="Gaussian_yolo"):
 
     @dataclass(frozen=True)
     class Options(Yolo.Options):
-        uc_normalizer: float = 1
+        uc_normalizer: TrainingOnly[float] = 1
         yolo_point: Literal["center", "left_top", "right_bottom"] = "center"
         new_coords: Refused[bool] = False
-        focal_loss: Refused[bool] = False
+        focal_loss: Untrainable[bool] = False
 
     options: Options
     alexeyab_only = True

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, iou, size_iou
-from darknet_py.formats.options import AlexeyAB, Pjreddie, Range, Refused, Unused
+from darknet_py.formats.options import AlexeyAB, Pjreddie, Range, Refused, TrainingOnly, Unused
 from darknet_py.heads.anchored import AnchoredHead, best_overlap, best_truth, overlaps
 from darknet_py.heads.base import Lesson, Predictions, cell_of, focal_factor
 from darknet_py.heads.softmax import read_wordtree
@@ -25,15 +25,15 @@ class Region(AnchoredHead, section="region"):
     class Options(AnchoredHead.Options):
         softmax: bool = False
         tree: Path | None = None
-        bias_match: bool = False
-        rescore: bool = False
-        thresh: float = 0.5
-        coord_scale: float = 1
-        object_scale: float = 1
-        noobject_scale: float = 1
-        class_scale: float = 1
+        bias_match: TrainingOnly[bool] = False
+        rescore: TrainingOnly[bool] = False
+        thresh: TrainingOnly[float] = 0.5
+        coord_scale: TrainingOnly[float] = 1
+        object_scale: TrainingOnly[float] = 1
+        noobject_scale: TrainingOnly[float] = 1
+        class_scale: TrainingOnly[float] = 1
         classfix: Annotated[int, Range(-1, 2)] = 0
-        focal_loss: AlexeyAB[bool] = False
+        focal_loss: AlexeyAB[TrainingOnly[bool]] = False
         absolute: Unused[int] = 0
         log: Unused[int] = 0
         sqrt: Unused[int] = 0

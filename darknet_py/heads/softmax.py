@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from darknet_py.formats.options import Factor, Pjreddie, Positive, Untrainable
+from darknet_py.formats.options import Factor, Pjreddie, Positive, TrainingOnly, Untrainable
 from darknet_py.formats.trees import read_tree
 from darknet_py.heads.base import Head, Lesson
 from darknet_py.heads.truths import Targets, one_hot
@@ -57,7 +57,7 @@ class Softmax(ClassHead, section="softmax"):
         temperature: Factor = 1
         tree: Path | None = None
         spatial: bool = False
-        noloss: bool = False
+        noloss: TrainingOnly[bool] = False
 
     options: Options
 
@@ -97,8 +97,8 @@ class Cost(ClassHead, section="cost"):
 
     @dataclass(frozen=True)
     class Options(Layer.Options):
-        type: Literal["sse", "masked", "smooth", "L1"] = "sse"
-        scale: float = 1
+        type: TrainingOnly[Literal["sse", "masked", "smooth", "L1"]] = "sse"
+        scale: TrainingOnly[float] = 1
         ratio: Untrainable[float] = 0
         noobj: Pjreddie[Untrainable[float]] = 1
         thresh: Pjreddie[Untrainable[float]] = 0

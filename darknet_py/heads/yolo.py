@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, giou, iou, size_iou
-from darknet_py.formats.options import AlexeyAB, Amount, Count, Share, Untrainable, Unused
+from darknet_py.formats.options import AlexeyAB, Amount, Count, Share, TrainingOnly, Untrainable, Unused
 from darknet_py.heads.anchored import AnchoredHead, best_overlap, best_truth, overlaps
 from darknet_py.heads.base import Lesson, Predictions, cell_of, focal_factor
 from darknet_py.heads.iou_rules import iou_direction, size_likeness
@@ -44,23 +44,23 @@ class Yolo(AnchoredHead, section="yolo"):
     @dataclass(frozen=True)
     class Options(AnchoredHead.Options):
         mask: tuple[int, ...] = ()
-        ignore_thresh: float = 0.5
-        truth_thresh: float = 1
+        ignore_thresh: TrainingOnly[float] = 0.5
+        truth_thresh: TrainingOnly[float] = 1
         scale_x_y: AlexeyAB[float] = 1
         new_coords: AlexeyAB[bool] = False
-        iou_loss: AlexeyAB[Literal["mse", "iou", "giou", "diou", "ciou"]] = "mse"
-        iou_thresh: AlexeyAB[float] = 1
-        iou_thresh_kind: AlexeyAB[Literal["iou", "giou", "diou", "ciou"]] = "iou"
-        iou_normalizer: AlexeyAB[float | None] = None  # the dialect's
-        obj_normalizer: AlexeyAB[float] = 1
-        cls_normalizer: AlexeyAB[float] = 1
-        delta_normalizer: AlexeyAB[float] = 1
-        max_delta: AlexeyAB[Amount] = math.inf
-        label_smooth_eps: AlexeyAB[Share] = 0
-        objectness_smooth: AlexeyAB[bool] = False
-        focal_loss: AlexeyAB[bool] = False
-        counters_per_class: AlexeyAB[tuple[Count, ...]] = ()
-        show_details: AlexeyAB[bool] = True
+        iou_loss: AlexeyAB[TrainingOnly[Literal["mse", "iou", "giou", "diou", "ciou"]]] = "mse"
+        iou_thresh: AlexeyAB[TrainingOnly[float]] = 1
+        iou_thresh_kind: AlexeyAB[TrainingOnly[Literal["iou", "giou", "diou", "ciou"]]] = "iou"
+        iou_normalizer: AlexeyAB[TrainingOnly[float | None]] = None  # the dialect's
+        obj_normalizer: AlexeyAB[TrainingOnly[float]] = 1
+        cls_normalizer: AlexeyAB[TrainingOnly[float]] = 1
+        delta_normalizer: AlexeyAB[TrainingOnly[float]] = 1
+        max_delta: AlexeyAB[TrainingOnly[Amount]] = math.inf
+        label_smooth_eps: AlexeyAB[TrainingOnly[Share]] = 0
+        objectness_smooth: AlexeyAB[TrainingOnly[bool]] = False
+        focal_loss: AlexeyAB[TrainingOnly[bool]] = False
+        counters_per_class: AlexeyAB[TrainingOnly[tuple[Count, ...]]] = ()
+        show_details: AlexeyAB[TrainingOnly[bool]] = True
         nms_kind: AlexeyAB[Literal["default", "greedynms", "diounms", "cornersnms"]] = "default"
         beta_nms: AlexeyAB[Amount] = 0.6
         track_history_size: AlexeyAB[Unused[int]] = 5
@@ -88,12 +88,13 @@ class Yolo(AnchoredHead, section="yolo"):
 
     def build(self, *shapes: Shape) -> None:
         super().build(*shapes)
-        o, multipliers = self.options, torch.ones(self.classes)
-        if o.counters_per_class:
-            if len(o.counters_per_class) != self.classes:
-                raise self.error(f"counters_per_class needs {self.classes} counts, one a class.", "counters_per_class")
-            counts = torch.tensor(o.counters_per_class).clamp(min=1)
-            multipliers = (counts.max() / counts).clamp(max=o.max_delta)
+        counters = self.options.counters_per_class
+        multipliers = torch.ones(self.classes)
+        if len(counters) == self.classes:
+            counts = torch.tensor(counters).clamp(min=1)
+            multipliers = (counts.max() / counts).clamp(max=self.options.max_delta)
+        elif counters:
+            self.refuse_training(f"counters_per_class needs {self.classes} counts, one a class.", "counters_per_class")
         self.register_buffer("multipliers", multipliers, persistent=False)
 
     def widened(self, offsets: Tensor) -> Tensor:

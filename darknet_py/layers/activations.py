@@ -66,7 +66,7 @@ COMMON = {
     "plse": Function(_plse),
     "stair": Function(_stair, lambda delta, y: delta * (y != y.floor())),
 }
-ALEXEYAB = {
+ALEXEYAB_ONLY = {
     "relu6": Function(F.relu6),
     "swish": Function(F.silu),
     "mish": Function(F.mish),
@@ -79,5 +79,5 @@ ALEXEYAB = {
         lambda x: _shares((x - x.amax(1, keepdim=True)).exp()), _logistic_rule
     ),
 }
-ACTIVATIONS = COMMON | ALEXEYAB
-Activation = Annotated[str, OneOf(tuple(COMMON), alexeyab=tuple(ALEXEYAB))]
+ACTIVATIONS = COMMON | ALEXEYAB_ONLY
+Activation = Annotated[str, OneOf(tuple(COMMON), alexeyab=tuple(ALEXEYAB_ONLY))]

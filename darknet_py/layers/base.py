@@ -12,7 +12,17 @@ from darknet_py._utils import limits
 from darknet_py.dialect import Dialect, dialect_named
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.net import NetOptions
-from darknet_py.formats.options import AlexeyAB, Amount, Count, Pjreddie, Refused, Untrainable, Unused, read_options
+from darknet_py.formats.options import (
+    AlexeyAB,
+    Amount,
+    Count,
+    Pjreddie,
+    Refused,
+    TrainingOnly,
+    Untrainable,
+    Unused,
+    read_options,
+)
 from darknet_py.layers.activations import ACTIVATIONS
 from darknet_py.layers.deltas import DeltaRule, with_delta_rule
 
@@ -74,16 +84,16 @@ class Layer(nn.Module):
 
     @dataclass(frozen=True)
     class Options:
-        learning_rate: Amount = 1
-        stopbackward: Count = 0
-        onlyforward: bool = False
+        learning_rate: TrainingOnly[Amount] = 1
+        stopbackward: TrainingOnly[Count] = 0
+        onlyforward: TrainingOnly[bool] = False
         dontload: bool = False
         dontloadscales: bool = False
         dontsave: Pjreddie[bool] = False
-        clip: AlexeyAB[Amount] = 0
-        dont_update: AlexeyAB[Count] = 0
-        burnin_update: AlexeyAB[Count] = 0
-        train_only_bn: AlexeyAB[bool] = False
+        clip: AlexeyAB[TrainingOnly[Amount]] = 0
+        dont_update: AlexeyAB[TrainingOnly[Count]] = 0
+        burnin_update: AlexeyAB[TrainingOnly[Count]] = 0
+        train_only_bn: AlexeyAB[TrainingOnly[bool]] = False
         show_receptive_field: AlexeyAB[Unused[int]] = 0
         numload: Pjreddie[Refused[int]] = 0
         truth: Pjreddie[Untrainable[int]] = 0
@@ -166,6 +176,10 @@ class Layer(nn.Module):
     def error(self, message: str, key: str = "") -> Exception:
         """Make an error that names this layer, and points to the line of `key` or else of the section."""
         return self.section.error(f"layer {self.index} [{self.section.name}]: {message}", key)
+
+    def refuse_training(self, message: str, key: str) -> None:
+        """Like raising `error`, for a key that only training uses: the error waits until training starts."""
+        self.section.training_errors[key] = str(self.error(message, key))
 
     def earlier(self, key: str, references: Sequence[int]) -> list[int]:
         """Layer numbers from a cfg, where negative ones count back from here."""

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from darknet_py.formats.options import Factor, Positive
+from darknet_py.formats.options import Factor, Positive, TrainingOnly
 from darknet_py.layers.base import Layer, Shape
 
 
@@ -19,11 +19,11 @@ class Crop(Layer, section="crop"):
         crop_width: Positive = 1
         crop_height: Positive = 1
         noadjust: bool = False
-        flip: bool = False
-        angle: float = 0
-        saturation: Factor = 1
-        exposure: Factor = 1
-        shift: float = 0
+        flip: TrainingOnly[bool] = False
+        angle: TrainingOnly[float] = 0
+        saturation: TrainingOnly[Factor] = 1
+        exposure: TrainingOnly[Factor] = 1
+        shift: TrainingOnly[float] = 0
 
     options: Options
 

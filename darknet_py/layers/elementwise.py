@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from torch import Tensor
 
-from darknet_py.formats.options import AlexeyAB, Amount, Range, Share
+from darknet_py.formats.options import AlexeyAB, Amount, Range, Share, TrainingOnly
 from darknet_py.layers import kernels
 from darknet_py.layers.activations import Activation
 from darknet_py.layers.base import Layer
@@ -43,10 +43,10 @@ class Dropout(Layer, section="dropout"):
 
     @dataclass(frozen=True)
     class Options(Layer.Options):
-        probability: Annotated[float, Range(0, 0.999999)] | None = None  # the dialect's
-        dropblock: AlexeyAB[bool] = False
-        dropblock_size_abs: AlexeyAB[Amount] = 0
-        dropblock_size_rel: AlexeyAB[Share] = 0
+        probability: TrainingOnly[Annotated[float, Range(0, 0.999999)] | None] = None  # the dialect's
+        dropblock: AlexeyAB[TrainingOnly[bool]] = False
+        dropblock_size_abs: AlexeyAB[TrainingOnly[Amount]] = 0
+        dropblock_size_rel: AlexeyAB[TrainingOnly[Share]] = 0
 
     options: Options
     in_place = True

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -30,7 +31,8 @@ def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, 
         if index in outputs:  # a pool that the convolution before it has run
             continue
         inputs = [outputs[source] for source in layer.sources]
-        with torch.set_grad_enabled(grad_enabled and index not in stopped):
+        # torch.export records every change of the grad mode, even one to the same mode, and is slow to remove them.
+        with torch.no_grad() if grad_enabled and index in stopped else nullcontext():
             if not stopped and index not in wanted and _can_pool_first(layer, readers[index]):
                 pool = readers[index][0]
                 outputs[pool.index] = layer(*inputs, pool=pool)

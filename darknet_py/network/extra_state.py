@@ -26,7 +26,11 @@ class ExtraState(NamedTuple):
     def to_tensor(self) -> Tensor:
         """Return the fields as eight int64 numbers."""
         seen = min(self.seen, torch.iinfo(torch.int64).max)
-        codes = [DIALECT_CODES.index(self.dialect), FIT_CODES.index(self.trained_fit), FIT_CODES.index(self.official_fit)]
+        codes = [
+            DIALECT_CODES.index(self.dialect),
+            FIT_CODES.index(self.trained_fit),
+            FIT_CODES.index(self.official_fit),
+        ]
         return torch.tensor([*self.version, seen, *codes, self.weights_size], device="cpu")
 
     @classmethod

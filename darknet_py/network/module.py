@@ -16,6 +16,7 @@ from darknet_py.dialect import Dialect, DialectName, Fit, choose_dialect, dialec
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Config, Overrides, read_cfg
 from darknet_py.formats.net import NetOptions
+from darknet_py.formats.paths import output_path
 from darknet_py.formats.weights import Header, WeightsFile, open_weights
 from darknet_py.heads import BoxHead, Cost, Detection, Head, Predictions, Region, Softmax
 from darknet_py.heads.truths import split
@@ -46,6 +47,7 @@ class Network(nn.Module):
         """Build the layers, but leave their parameters unset. `from_cfg` is the usual way in."""
         super().__init__()
         build.check_sections(config)
+        official.fetch_cfg_files(config)
         self.config = config
         self._uses_alexeyab_keys = build.uses_alexeyab_keys(config)
         self._dialect_is_given = dialect is not None
@@ -183,9 +185,9 @@ class Network(nn.Module):
         Returns:
             The numbers of the layers that the file does not cover. They get Darknet's starting values.
         """
-        files = official.resolve(self.config.path, path)
-        fresh = self.load_file(open_weights(files.weights), whole)
-        self.official_fit = files.fit
+        found, model = official.identify(path)
+        fresh = self.load_file(open_weights(found), whole)
+        self.official_fit = model.fit if model else None
         return fresh
 
     def load_file(self, file: WeightsFile, whole: bool = False, skip: Collection[int] = ()) -> list[int]:
@@ -234,7 +236,7 @@ class Network(nn.Module):
             floats = weights_io.count_floats(self.context.layers)
             version = self.fit_rule.version_for(self.trained_fit, self.dialect, floats) if self.box_heads else None
             header = replace(header, version=version or self.dialect.version)
-        weights_io.save(saved, path, header)
+        weights_io.save(saved, output_path(path), header)
 
     @torch.no_grad()
     def fold(self) -> "Network":
@@ -455,8 +457,7 @@ class Network(nn.Module):
         """Raise a `DarknetError` if `loss` cannot be computed for this network."""
         self._require_unfolded()
         for section in self.config.sections:
-            for key in section.untrainable:
-                raise section.error(f"training with {key} is not supported. Remove it, or use Darknet itself.", key)
+            section.require_trainable()
         replacing.require_heads(self.context.layers, Head)
         if not any(head.has_loss for head in self.heads):
             raise DarknetError(f"{self.config.path}: no section has a loss. End it with a head, such as [softmax].")

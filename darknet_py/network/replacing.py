@@ -64,7 +64,7 @@ def rebind(old: Context, modules: nn.ModuleList, config: Config) -> Context:
     if len(modules) != len(old.layers):
         raise DarknetError(
             f"{config.path} has {len(old.layers)} layers, but network.layers now has {len(modules)}. Sections refer "
-            "to each other by number, so layers can only be replaced. Use nn.Identity or nn.Sequential, or edit the cfg."
+            "to each other by number, so layers can only be replaced. Use nn.Identity or nn.Sequential."
         )
     context = replace(old, layers=[], valid_inputs=set())
     for index, (module, before) in enumerate(zip(modules, old.layers)):
@@ -122,7 +122,9 @@ def require_storable(layers: Sequence[Layer]) -> None:
 def compare_with_cfg(layers: Sequence[Layer], config: Config, dialect: Dialect) -> None:
     """Refuse layers whose file the cfg could not load, and tell of those that the cfg would run differently."""
     sections = config.sections[1:]
-    replaced = [layer for layer in layers if isinstance(layer, PlainModule) or layer.section is not sections[layer.index]]
+    replaced = [
+        layer for layer in layers if isinstance(layer, PlainModule) or layer.section is not sections[layer.index]
+    ]
     if not replaced:
         return
     with redirect_notices(lambda _: None):  # they were given when the network was built

@@ -53,7 +53,9 @@ def load(
 
     covered = sum(end <= file.floats for end in ends)
     fresh = [
-        layer.index for layer in layers if layer.stored() and (layer.index >= covered or not expected[layer.index])
+        layer.index
+        for layer in layers
+        if layer.stored() and (layer.index >= covered or layer.options.dontload or layer.index in skip)
     ]
     if whole and fresh:
         message = "dontload leaves this layer untrained. Remove the key to run the model."

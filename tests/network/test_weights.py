@@ -92,6 +92,8 @@ BAD = {
     "cfg": (b"[net]\nwidth=32\nheight=32\n", "a cfg. Check the order of arguments"),
     "photo": (b"\xff\xd8\xff\xe0\0\x10JFIF" + bytes(99), "a photo. Check the order of arguments"),
     "nan": (counting(ALL - 1) + struct.pack("<f", np.nan), "NaN or infinite"),
+    "negative variance": (counting(ALL - 1) + struct.pack("<f", -0.5), "layer 2 has a negative variance"),
+    "grey": (counting(ALL - 4), "fits channels=1, but the cfg has channels=3"),
     "infinity": (counting(ALL - 1) + struct.pack("<f", np.inf), "NaN or infinite"),
 }
 
@@ -102,7 +104,7 @@ def test_bad_weights_are_refused_and_change_nothing(kind):
     network = load(MODERN + np.ones(ALL, "<f4").tobytes())
     with pytest.raises(DarknetError, match=f"bad.weights: .*{message}"):
         network.load_weights(write("bad.weights", content))
-    assert set(values(*network.state_dict().values())) == {1}
+    assert set(values(*network.parameters(), *network.buffers())) == {1}
 
 
 def test_swapped_arguments():
@@ -111,11 +113,28 @@ def test_swapped_arguments():
         Network.from_cfg("a.weights", "net.cfg")
 
 
-def test_another_networks_file_of_the_same_size_is_noticed(notices):
-    load(counting())
-    assert not notices()
-    load(counting(ALL - 1) + struct.pack("<f", -0.5))
-    assert "layer 2 has a negative variance" in notices()
+def test_a_variance_that_was_rounded_below_zero_still_loads():
+    network = load(counting(ALL - 1) + struct.pack("<f", -1e-9)).eval()
+    assert network(torch.ones(1, 3, 2, 2))[0].isfinite().all()
+
+
+@pytest.mark.parametrize("floats", [FIRST, ALL])
+@pytest.mark.parametrize(
+    ("layout", "version"), [("<iiiQ", (0, 0, 0)), ("<iiiQ", (0, 1, 0)), ("<iiiI", (0, 2, 0)), ("<iiiI", (0, 2, 5))]
+)
+def test_a_header_of_the_other_width_is_read_and_saved_mended(notices, layout, version, floats):
+    numbers = np.arange(1, floats + 1, dtype="<f4").tobytes()
+    network = load(struct.pack(layout, *version, 640) + numbers)
+    assert network.header == Header(version, 640)
+    assert f"its header has {struct.calcsize(layout)} bytes" in notices()
+    network.save_weights("b.weights")
+    assert Path("b.weights").read_bytes().startswith(bytes(Header(version, 640)) + numbers)
+
+
+@pytest.mark.parametrize(("header", "floats"), [("0.2.0", ALL - 1), ("0.1.0", ALL + 1)])
+def test_one_number_too_few_or_many_is_not_taken_for_the_other_header(header, floats):
+    with pytest.raises(DarknetError, match=r"A header of (16|20) bytes would explain its size"):
+        load(HEADERS[header][0] + np.ones(floats, "<f4").tobytes())
 
 
 def test_a_failed_save_keeps_the_old_file():
