@@ -1,19 +1,17 @@
 """OpenVINO, imported without its telemetry. Take it from here: `from darknet_py._utils.runtimes import core`."""
 
+import ctypes
 import os
 import sys
 from importlib import import_module
 from typing import Any
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 CONVERTER = "openvino.tools.ovc"
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}  # left alone, OpenVINO computes in bfloat16 wherever it can
 
 
 def _import_without_converter() -> Any:
-    """The converter reports every import and takes most of the time. OpenVINO reads ONNX without it."""
+    """Only the converter sends telemetry, and it takes most of the import's time. OpenVINO reads ONNX without it."""
     if "openvino" in sys.modules:
         return import_module("openvino")
     sys.modules[CONVERTER] = None  # type: ignore[assignment]  # an ImportError, which OpenVINO allows for
@@ -31,3 +29,22 @@ openvino = _import_without_converter()
 # One for the life of the process. Each core's CPU plugin swaps the signal stack, and puts the earlier one back when it
 # goes, even if that has been freed: the next signal, such as Ctrl-C, is then a crash.
 core = openvino.Core()
+_importing_process = os.getpid()
+
+
+def is_inherited() -> bool:
+    """Whether this process was forked from the one that loaded OpenVINO.
+
+    OpenVINO keeps its worker threads for the life of a process, and hands idle ones to each newly compiled model. A
+    forked child has its records of them, but not the threads, so work that is given to them is never done.
+    """
+    return os.getpid() != _importing_process
+
+
+def _never_destroy_core() -> None:
+    """A forked child would otherwise crash as it exits, in stopping threads that it does not have."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(core))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_destroy_core)

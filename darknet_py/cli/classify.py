@@ -19,7 +19,8 @@ def _classify(cfg: str, weights: str | None, sources: Sequence[str], top: int, m
     from darknet_py.inference import console
     from darknet_py.inference.classifier import Classifier
 
-    classifier, failures = Classifier(cfg, weights, **model), Failures()
+    classifier = Classifier(cfg, weights, **model)
+    failures = Failures()
     dialect = classifier.dialect
     for best, seconds in timed(lambda source: classifier.stream(source, top, on_error=failures), sources):
         click.echo(console.timing_line(best.source, seconds, dialect), err=dialect.classifier_times_on_stderr)
@@ -46,4 +47,5 @@ def classifier_predict(data: str, words: tuple[str, ...], top: int, **model: Any
 
     described = read_data(data)
     model = options.names_from(described, model)
-    _classify(*split_model(words), top or described.top, model | {"names": model["names"] or class_labels(described)})
+    model["names"] = model["names"] or class_labels(described)
+    _classify(*split_model(words), top or described.top, model)

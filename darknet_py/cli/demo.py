@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -17,8 +18,10 @@ from darknet_py.cli.detect import split_model, threshold_options, timed
 @click.argument("data")
 @click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [VIDEO]")
 @click.option("-c", "camera", type=click.IntRange(0), default=0, show_default=True, help="The camera, without a VIDEO.")
-@click.option("-out_filename", metavar="FILE", help="Write the drawn video.")
-@click.option("-prefix", metavar="PATH", help="Save each drawn frame as PATH_00000000.jpg and so on.")
+@click.option("-out_filename", metavar="FILE", callback=options.output, help="Write the drawn video.")
+@click.option(
+    "-prefix", metavar="PATH", callback=options.output, help="Save each drawn frame as PATH_00000000.jpg and so on."
+)
 @click.option(
     "-avgframes", "-avg", type=click.IntRange(1, 100), default=3, show_default=True, help="Frames to average."
 )
@@ -48,21 +51,29 @@ def detector_demo(
 
     cfg, weights, sources = split_model(words)
     detector = Detector(cfg, weights, **options.names_from(read_data(data), model))
-    dialect, start = detector.dialect, time.perf_counter()
-    settings: dict[str, Any] = {"thresh": thresh, "nms": dialect.demo_nms if nms is None else nms, "hier": hier}
-    settings |= {"by_objectness": dialect.demo_nms_by_objectness, "average": avgframes}
+    dialect = detector.dialect
+    stream = partial(
+        detector.stream,
+        thresh=thresh,
+        nms=dialect.demo_nms if nms is None else nms,
+        hier=hier,
+        by_objectness=dialect.demo_nms_by_objectness,
+        average=avgframes,
+    )
+    start = time.perf_counter()
 
     with ExitStack() as stack, suppress(KeyboardInterrupt, BrokenPipeError):
         feeds = [stack.enter_context(writers.to_video(out_filename))] if out_filename else []
         if not dont_show and not prefix and window.has_display():
             feeds.append(stack.enter_context(window.to_window()))
-        frames = timed(lambda source: detector.stream(source, **settings), sources or [str(camera)])
-        for number, (found, _) in enumerate(frames):
-            lines = console.detection_lines(found, dialect, ext_output)
-            click.echo("\n".join([f"\nFPS:{(number + 1) / (time.perf_counter() - start):.1f}", "Objects:\n", *lines]))
+        for number, (found, _) in enumerate(timed(stream, sources or [str(camera)])):
+            shown = found.shown()
+            rate = (number + 1) / (time.perf_counter() - start)
+            lines = console.detection_lines(shown, dialect, ext_output)
+            click.echo("\n".join([f"\nFPS:{rate:.1f}", "Objects:\n", *lines]))
             for feed in feeds:
-                feed(console.shown(found, dialect))
+                feed(shown)
             if prefix:
-                console.shown(found, dialect).draw(f"{prefix}_{number:08d}.jpg")
+                shown.draw(f"{prefix}_{number:08d}.jpg")
             if 0 < time_limit_sec < time.perf_counter() - start:
                 break

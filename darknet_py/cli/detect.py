@@ -2,17 +2,22 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from darknet_py.cli import options
 from darknet_py.errors import DarknetError
 
+if TYPE_CHECKING:
+    from darknet_py.dialect import Dialect
+
 Writer = Callable[[str], AbstractContextManager]
+DEFAULT_NMS = 0.45
 
 threshold_options = options.together(
     click.option("-thresh", type=options.SHARE, help="Keep scores above this [default: the dialect's]."),
@@ -22,9 +27,14 @@ threshold_options = options.together(
 )
 detect_options = options.together(
     threshold_options,
-    click.option("-out", metavar="PATH", help="A .json or .csv file, or else the picture (a folder for several)."),
-    click.option("--csv", "table", metavar="FILE", help="Write a table of the detections."),
-    click.option("--crops", metavar="FOLDER", help="Save a picture of each detection."),
+    click.option(
+        "-out",
+        metavar="PATH",
+        callback=options.output,
+        help="A .json or .csv file, or else the picture (a folder for several).",
+    ),
+    click.option("--csv", "table", metavar="FILE", callback=options.output, help="Write a table of the detections."),
+    click.option("--crops", metavar="FOLDER", callback=options.output, help="Save a picture of each detection."),
     click.option("--pictures/--no-pictures", default=True, help="Draw each image [default: yes]."),
     click.option("-save_labels", is_flag=True, help="Write labels for the images that have none."),
     options.dont_show_option,
@@ -58,20 +68,34 @@ def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
 
 def timed(stream: Callable[[Any], Iterator[Any]], sources: Sequence[str]) -> Iterator[tuple[Any, float]]:
     """Each result and the seconds that it took. Without sources, paths are asked for as Darknet does."""
-
-    def asked() -> Iterator[str]:
-        while not click.echo("Enter Image Path: ", nl=False) and (line := sys.stdin.readline()):  # type: ignore[func-returns-value]
-            yield from [path] if (path := line.strip().lstrip("\ufeff")) else []
-
-    cameras = [int(name) if name.isdecimal() and not Path(name).exists() else name for name in sources]
-    for source in [cameras] if sources else asked():
+    if sources:
+        streams: Iterable[Any] = [[_camera_or_name(name) for name in sources]]  # as one, so that they share batches
+    else:
+        streams = _prompted_paths()
+    for source in streams:
         start = time.perf_counter()
         for result in stream(source):
             yield result, time.perf_counter() - start
             start = time.perf_counter()
 
 
+def _camera_or_name(word: str) -> int | str:
+    return int(word) if word.isdecimal() and not Path(word).exists() else word
+
+
+def _prompted_paths() -> Iterator[str]:
+    while True:
+        click.echo("Enter Image Path: ", nl=False)
+        line = sys.stdin.readline()
+        if not line:
+            return
+        path = line.strip().lstrip("\ufeff")
+        if path:
+            yield path
+
+
 def _picture_writers(sources: Sequence[str], out: str) -> list[tuple[Writer, str]]:
+    """Where the drawn images go: one picture for one image, one video for one video, and otherwise a folder."""
     from darknet_py.images.io import SUFFIXES
     from darknet_py.inference import sources as kinds
     from darknet_py.inference import writers
@@ -83,14 +107,38 @@ def _picture_writers(sources: Sequence[str], out: str) -> list[tuple[Writer, str
         return [picture, folder]
     if len(sources) == 1 and kinds.is_video(out) and kinds.is_video(sources[0]):
         return [(writers.to_video, out)]
-    return [picture if len(sources) == 1 and kinds.is_one_image(sources[0]) and not out.endswith("/") else folder]
+    if len(sources) == 1 and kinds.is_one_image(sources[0]) and not out.endswith("/"):
+        return [picture]
+    return [folder]
+
+
+def _outputs(
+    sources: Sequence[str], out: str | None, table: str | None, crops: str | None, pictures: bool
+) -> list[tuple[Writer, str]]:
+    """Each output that the flags ask for, as its writer and its path."""
+    from darknet_py.inference import writers
+
+    outputs: list[tuple[Writer, str]] = []
+    picture_path = out or "predictions"
+    file_writer = {".json": writers.to_json, ".csv": writers.to_csv}.get(Path(picture_path).suffix.lower())
+    if out and file_writer:
+        outputs.append((file_writer, out))
+        picture_path = "predictions"
+    if table:
+        outputs.append((writers.to_csv, table))
+    if crops:
+        outputs.append((writers.to_crops, crops))
+    if pictures:
+        outputs += _picture_writers(sources, picture_path)
+    return outputs
 
 
 def _detect(
     cfg: str,
     weights: str | None,
     sources: Sequence[str],
-    defaults: Callable[[Any], tuple[float, float]],
+    default_thresh: Callable[["Dialect"], float],
+    default_nms: float = DEFAULT_NMS,
     *,
     thresh: float | None,
     nms: float | None,
@@ -106,28 +154,27 @@ def _detect(
     from darknet_py.inference import console, writers
     from darknet_py.inference.detector import Detector
 
-    detector, failures = Detector(cfg, weights, **model), Failures()
+    detector = Detector(cfg, weights, **model)
     dialect = detector.dialect
-    thresh, nms = (default if given is None else given for given, default in zip((thresh, nms), defaults(dialect)))
-    file_writer = {".json": writers.to_json, ".csv": writers.to_csv}.get(Path(out or "").suffix.lower())
-    asked = ((file_writer, out), (writers.to_csv, table), (writers.to_crops, crops))
-    records = [(write, path) for write, path in asked if write and path]
-    drawings = _picture_writers(sources, out if out and not file_writer else "predictions") if pictures else []
-    writers.spare_inputs(sources, [path for _, path in [*records, *drawings]])
+    thresh = default_thresh(dialect) if thresh is None else thresh
+    nms = default_nms if nms is None else nms
+    failures = Failures()
+    stream = partial(detector.stream, thresh=thresh, nms=nms, hier=hier, on_error=failures)
+    outputs = _outputs(sources, out, table, crops, pictures)
+    writers.spare_inputs(sources, [path for _, path in outputs])
 
     with ExitStack() as stack:
-        feeds, draws = ([stack.enter_context(write(path)) for write, path in group] for group in (records, drawings))
-        feeds += [stack.enter_context(writers.to_labels())] if save_labels else []
+        feeds = [stack.enter_context(write(path)) for write, path in outputs]
+        feed_labels = stack.enter_context(writers.to_labels()) if save_labels else None
         try:
-            for found, seconds in timed(
-                lambda source: detector.stream(source, thresh, nms, hier, on_error=failures), sources
-            ):
-                lines = console.detection_lines(found, dialect, ext_output)
+            for found, seconds in timed(stream, sources):
+                shown = found.shown()
+                lines = console.detection_lines(shown, dialect, ext_output)
                 click.echo("\n".join([console.timing_line(found.source, seconds, dialect), *lines]))
+                if feed_labels:
+                    feed_labels(found)  # a hidden class is still an object to learn
                 for feed in feeds:
-                    feed(found)
-                for draw in draws:
-                    draw(console.shown(found, dialect))
+                    feed(shown)
         except (KeyboardInterrupt, BrokenPipeError):  # what was found so far is still written
             failures(DarknetError("Stopped early."))
     failures.exit()
@@ -142,7 +189,7 @@ def _detect(
 @detect_options
 def detect(words: tuple[str, ...], **flags: Any) -> None:
     """Find objects in images, folders, globs, lists or videos."""
-    _detect(*split_model(words), lambda dialect: (dialect.detect_thresh, 0.45), **flags)
+    _detect(*split_model(words), lambda dialect: dialect.detect_thresh, **flags)
 
 
 @options.command(
@@ -156,9 +203,8 @@ def detector_test(data: str, words: tuple[str, ...], **flags: Any) -> None:
     """Find objects, with the names of a .data file."""
     from darknet_py.formats.data import read_data
 
-    _detect(
-        *split_model(words), lambda dialect: (dialect.test_thresh, 0.45), **options.names_from(read_data(data), flags)
-    )
+    flags = options.names_from(read_data(data), flags)
+    _detect(*split_model(words), lambda dialect: dialect.test_thresh, **flags)
 
 
 @options.command("yolo test cfg/yolov1-tiny.cfg yolov1-tiny.weights dog.jpg")
@@ -169,4 +215,5 @@ def yolo_test(words: tuple[str, ...], data: str, **flags: Any) -> None:
     """Find objects with YOLOv1's thresholds."""
     from darknet_py.formats.data import read_data
 
-    _detect(*split_model(words), lambda _: (0.2, 0.4), **options.names_from(read_data(data), flags))
+    flags = options.names_from(read_data(data), flags)
+    _detect(*split_model(words), default_thresh=lambda _: 0.2, default_nms=0.4, **flags)

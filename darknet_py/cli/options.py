@@ -32,7 +32,8 @@ class Command(click.Command):
             if flag not in flags:
                 hint = did_you_mean(flag, (name for name in flags if name.startswith("-")))
                 raise click.UsageError(f"This command does not support the flag {flag}.{hint}", ctx)
-            if flag == word and not getattr(flags[flag], "is_flag", False):
+            value_follows = flag == word and not getattr(flags[flag], "is_flag", False)
+            if value_follows:
                 next(words, None)
         return super().parse_args(ctx, args)
 
@@ -62,8 +63,10 @@ class Group(click.Group):
         # Darknet takes flags anywhere, and scripts put them before the command.
         name = next((word for word in args if word in self.homes), None)
         if name and args[0].startswith("-"):
-            args = [name, *args[: args.index(name)], *args[args.index(name) + 1 :]]
-        args = [*args[1:], "--help"] if args[:1] == ["help"] else args
+            position = args.index(name)
+            args = [name, *args[:position], *args[position + 1 :]]
+        if args[:1] == ["help"]:
+            args = [*args[1:], "--help"]
         if args and not args[0].startswith("-") and args[0] not in self.homes:
             hint = did_you_mean(args[0], self.homes) or f" The commands are {', '.join(self.homes)}."
             raise click.UsageError(f"There is no command '{args[0]}'.{hint}", ctx)
@@ -80,6 +83,8 @@ def examples_text(*examples: str) -> str:
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator. The help lists them in this order."""
+
     def apply(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -89,9 +94,44 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def _overrides(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [value for value in values if "=" not in value]:
-        raise click.BadParameter(f"write section.key=value, as in net.max_batches=500, not '{wrong[0]}'.")
-    return {key.strip(): value for key, _, value in (value.partition("=") for value in values)}
+    overrides = {}
+    for text in values:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write section.key=value, as in net.max_batches=500, not '{text}'.")
+        overrides[key.strip()] = value
+    return overrides
+
+
+def output(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    """A callback for a path that is written to. It undoes a shell's spelling, and keeps the slash of a folder."""
+    from darknet_py.formats.paths import output_path
+
+    if not name:
+        return name
+    ending = "/" if name.endswith(("/", "\\")) else ""
+    return f"{output_path(name)}{ending}"
+
+
+def _limit_opencv(ctx: click.Context, param: click.Parameter, threads: int | None) -> int | None:
+    """OpenCV has one number of threads for the whole process, so a command may set it where the library may not."""
+    import cv2
+
+    from darknet_py.inference.threads import thread_limit
+
+    limit = thread_limit(threads)
+    if limit:
+        before = cv2.getNumThreads()
+        ctx.call_on_close(lambda: cv2.setNumThreads(before))
+        cv2.setNumThreads(min(limit, before))
+    return threads
+
+
+def _gpu_device(index: int) -> str | None:
+    """The device that Darknet's `-i` names. 0 is its default, so that leaves the choice to us."""
+    if index < 0:
+        return "cpu"
+    return f"cuda:{index}" if index else None
 
 
 def _alias(name: str, meaning: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], None]:
@@ -105,6 +145,7 @@ def _alias(name: str, meaning: Callable[[Any], Any]) -> Callable[[click.Context,
 
 
 def _or_alias(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+    """A callback for one of our options: its own value, or else what a Darknet flag gave through `_alias`."""
     return ctx.meta.get(param.name or "") if value is None else value
 
 
@@ -132,7 +173,7 @@ device_options = together(
     click.option(
         "-i",
         type=int,
-        callback=_alias("device", lambda i: "cpu" if i < 0 else f"cuda:{i}" if i else None),
+        callback=_alias("device", _gpu_device),
         help="Use this GPU. 0, Darknet's default, is ours too.",
         **_alias_flag,
     ),
@@ -161,6 +202,13 @@ model_options = together(
     click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32", show_default=True),
     click.option("--calibration", metavar="SOURCE", help="Typical images, for int8."),
     click.option("--engine", type=click.Choice(["openvino", "torch"]), help="[default: OpenVINO on a CPU, else torch]"),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        callback=_limit_opencv,
+        metavar="N",
+        help="The most CPU threads to compute on [default: OMP_NUM_THREADS, or all cores].",
+    ),
     device_options,
     network_options,
 )
@@ -172,5 +220,9 @@ seed_option = click.option("--seed", type=click.IntRange(0), help="Make the run 
 
 def names_from(data: Any, model: dict[str, Any]) -> dict[str, Any]:
     """`model_options` with the names of a .data file, unless --names was given."""
+    from darknet_py.official import data_file
+
     key = "names" if data.names else "labels"
-    return model | {"names": data.file(key)} if model["names"] is None and getattr(data, key) else model
+    if model["names"] is not None or not getattr(data, key):
+        return model
+    return model | {"names": data_file(data, key)}

@@ -5,6 +5,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_void_p, cast, pointer
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from darknet_py.darknet.library import (
     METADATA,
     Name,
     Net,
+    array_to_image,
     bgr,
     c_array,
     copy_image_from_bytes,
@@ -42,12 +44,19 @@ from darknet_py.darknet.library import (
 from darknet_py.errors import DarknetError
 from darknet_py.images import drawing
 from darknet_py.inference.detector import Detector
+from darknet_py.inference.postprocess import Selection, postprocess
 
 T = TypeVar("T")
 Box = tuple[float, ...]  # centre x, centre y, width, height
 
-load_net_custom, network_predict = load_net, predict
+load_net_custom = load_net
+network_predict = predict
 free_image = free_detections = free_batch_detections = free_network_ptr = free_ptrs = free
+
+
+def _names(names: METADATA | Iterable[Any]) -> Sequence[Any]:
+    """Versions of darknet.py pass class names either as `load_meta`'s result or as a list. Both do everywhere."""
+    return names.names if isinstance(names, METADATA) else list(names)
 
 
 # pjreddie's functions
@@ -55,28 +64,29 @@ free_image = free_detections = free_batch_detections = free_network_ptr = free_p
 
 def detect(
     net: Net,
-    meta: METADATA,
+    meta: METADATA | Sequence[bytes],
     image: Name | IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float | None = 0.45,
+    debug: bool = False,
 ) -> list[tuple[bytes, float, Box]]:
-    """Name, score and centre box in pixels, best first, from a path or an IMAGE."""
+    """Name, score and centre box in pixels, best first, from a path or an IMAGE. `debug` changes nothing."""
     # Step by step, since here a box that has no class above `thresh` still suppresses others.
     image = image if isinstance(image, IMAGE) else load_image(image)
     predict_image(net, image)
     dets = get_network_boxes(net, image.w, image.h, thresh, hier_thresh, None, 0)
     if nms:
-        do_nms_obj(dets, len(dets), meta.classes, nms)
-    return sorted(remove_negatives(dets, meta.names, len(dets)), key=lambda detection: -detection[1])
+        do_nms_obj(dets, len(dets), len(_names(meta)), nms)
+    return sorted(remove_negatives(dets, meta, len(dets)), key=lambda detection: -detection[1])
 
 
-def classify(net: Net, meta: METADATA, im: IMAGE) -> list[tuple[bytes, float]]:
+def classify(net: Net, meta: METADATA | Sequence[bytes], im: IMAGE) -> list[tuple[bytes, float]]:
     """Name and probability of every class, best first."""
     if isinstance(net.model, Detector):
         raise DarknetError(f"{net.model.cfg}: this network is a detector. Use detect or detect_image.")
-    best = net.model(bgr(im), meta.classes, among=range(meta.classes))
-    return [(meta.names[class_id], score) for class_id, score in zip(best.class_id, best.confidence.tolist())]
+    probabilities = predict_image(net, im)
+    return sorted(zip(_names(meta), probabilities), key=lambda pair: -pair[1])
 
 
 # AlexeyAB's functions
@@ -86,50 +96,68 @@ def load_network(
     config_file: Name, data_file: Name, weights: Name, batch_size: int = 1
 ) -> tuple[Net, list[str], dict[str, drawing.Colour]]:
     """The network, its class names, and a colour for each name."""
-    meta, net = load_meta(data_file), load_net(config_file, weights)
-    names = [name.decode() for name in meta.names[: net.model.info.classes]]
+    net = load_net(config_file, weights)
+    classes = net.model.info.classes
+    names = [name.decode() for name in load_meta(data_file, classes).names[:classes]]
     return net, names, class_colors(names)
 
 
-def class_colors(names: Iterable[T]) -> dict[T, drawing.Colour]:
-    return {name: drawing.class_colour(number) for number, name in enumerate(names)}
+def class_colors(names: METADATA | Iterable[T]) -> dict[T, drawing.Colour]:
+    return {name: drawing.class_colour(number) for number, name in enumerate(_names(names))}
 
 
 def detect_image(
     network: Net,
-    class_names: Sequence[str],
+    class_names: METADATA | Sequence[str],
     image: IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float | None = 0.45,
-) -> list[tuple[str, str, Box]]:
-    """Name, percentage as text, and centre box in the image's pixels. Like the original, it sorts by that text."""
-    found = network.detector(bgr(image), thresh, nms or 0, hier_thresh)
+    debug: bool = False,
+) -> list[tuple[str, str, Box]] | list[tuple[bytes, float, Box]]:
+    """Detect in an IMAGE, with NMS for each class. `debug` changes nothing.
+
+    Returns:
+        With a list of names: name, percentage as text and centre box in pixels. Like the original, it sorts by that
+        text. With `load_meta`'s result, as scripts from before mid-2020 pass: name in bytes, score and box, best first.
+    """
+    names = _names(class_names)
+    detector = network.detector
+    output = detector.raw(bgr(image))
+    plain_nms = replace(detector.info, nms_beta=None)  # the original ignores nms_kind
+    selection = Selection(thresh, nms or 0, hier_thresh, classes=len(names))
+    found = postprocess(output.arrays, plain_nms, output.fit, output.size, selection)
+
     rows = zip(found.class_id.tolist(), found.confidence.tolist(), boxes.to_centres(found.xyxy).tolist())
-    named = ((class_names[k], score, tuple(box)) for k, score, box in rows if k < len(class_names))
-    return sorted(decode_detection(named), key=lambda detection: detection[1])
+    detections = [(names[class_id], score, tuple(box)) for class_id, score, box in rows]
+    if isinstance(class_names, METADATA):
+        return detections
+    return sorted(decode_detection(detections), key=lambda detection: detection[1])
 
 
 def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple[str, str, Box]]:
-    return [(str(name), str(round(100 * score, 2)), box) for name, score, box in detections]
-
-
-def remove_negatives(detections: list[DETECTION], class_names: Sequence[T], num: int) -> list[tuple[T, float, Box]]:
-    """Name, score and box for every class that has a score."""
+    """Turn each name into text, and each score into a percentage as text."""
     return [
-        (name, score, tuple(det.bbox))
-        for det in detections[:num]
-        for name, score in zip(class_names, det.prob)
-        if score
+        (name.decode() if isinstance(name, bytes) else str(name), str(round(100 * score, 2)), box)
+        for name, score, box in detections
     ]
 
 
-def remove_negatives_faster(
-    detections: list[DETECTION], class_names: Sequence[T], num: int
+def remove_negatives(
+    detections: list[DETECTION], class_names: METADATA | Sequence[T], num: int
 ) -> list[tuple[T, float, Box]]:
-    """The same for each box's best class alone, which is listed with a score of 0 if NMS removed it."""
-    best = ((det, det.best_class_idx) for det in detections[:num])
-    return [(class_names[k], det.prob[k], tuple(det.bbox)) for det, k in best if 0 <= k < len(class_names)]
+    """Name, score and box for every class that has a score."""
+    names = _names(class_names)
+    return [(name, score, tuple(det.bbox)) for det in detections[:num] for name, score in zip(names, det.prob) if score]
+
+
+def remove_negatives_faster(
+    detections: list[DETECTION], class_names: METADATA | Sequence[T], num: int
+) -> list[tuple[T, float, Box]]:
+    """Name, score and box for each box's best class, which is listed with a score of 0 if NMS removed it."""
+    names = _names(class_names)
+    named = [det for det in detections[:num] if 0 <= det.best_class_idx < len(names)]
+    return [(names[det.best_class_idx], det.prob[det.best_class_idx], tuple(det.bbox)) for det in named]
 
 
 def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh: float) -> list[Sequence[Any]]:
@@ -139,11 +167,13 @@ def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh
     """
     xyxy = boxes.to_xyxy(np.array([detection[-1] for detection in detections], float).reshape(-1, 4))
     xyxy[:, 2:] += 1
-    kept, left = [], np.argsort(xyxy[:, 3])[::-1]
-    while len(left):
-        kept.append(detections[left[0]])
-        rest = xyxy[left[1:]].T
-        left = left[1:][boxes.intersection(xyxy[left[:1]].T, rest) <= overlap_thresh * boxes.area(rest)]
+    kept = []
+    remaining = np.argsort(xyxy[:, 3])[::-1]
+    while len(remaining):
+        lowest, others = remaining[:1], remaining[1:]
+        kept.append(detections[lowest[0]])
+        covered = boxes.intersection(xyxy[lowest].T, xyxy[others].T)
+        remaining = others[covered <= overlap_thresh * boxes.area(xyxy[others].T)]
     return kept
 
 

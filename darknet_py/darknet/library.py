@@ -4,11 +4,10 @@ Images are real ctypes structures, since scripts build their own around NumPy's 
 Python that answers to the same attributes and indices.
 """
 
-import copy
 import os
 from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_float, c_int, cast
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,8 @@ from darknet_py.images.io import as_image, read_image
 from darknet_py.images.resize import fit_image, resize
 from darknet_py.inference.classifier import Classifier
 from darknet_py.inference.detector import Detector
-from darknet_py.inference.model import Output
+from darknet_py.inference.model import RawOutput
+from darknet_py.inference.postprocess import Selection, postprocess
 from darknet_py.inference.proposals import proposals
 
 Name = str | bytes | os.PathLike
@@ -67,8 +67,7 @@ class Net:
     """A network's handle. Like Darknet's, it remembers its last prediction."""
 
     model: Detector | Classifier
-    output: Output | None = None
-    fit: Fit | None = None  # of that prediction; None if the script fitted the image itself
+    output: RawOutput | None = None
 
     @property
     def detector(self) -> Detector:
@@ -80,22 +79,29 @@ class Net:
 def set_gpu(index: int) -> None:
     """Choose the device of networks that are loaded later: 0 is the best there is, and −1 the CPU."""
     global _device
-    _device = None if index == 0 else "cpu" if index < 0 else f"cuda:{index}"
+    if index < 0:
+        _device = "cpu"
+    elif index == 0:
+        _device = None
+    else:
+        _device = f"cuda:{index}"
 
 
 def load_net(cfg: Name, weights: Name | None = None, clear: int = 0, batch: int = 1) -> Net:
     """`clear` and `batch` change nothing here."""
-    cfg, weights = os.fsdecode(cfg), os.fsdecode(weights) if weights else None
-    detects = any(section.name.lower() in BOX_HEADS for section in read_cfg(official.cfg_file(cfg)).sections)
-    model = Detector(cfg, weights, device=_device) if detects else Classifier(cfg, weights, device=_device)
-    model.names = [str(number) for number in range(model.info.classes)]  # scripts bring their own
-    model.info = replace(model.info, nms_beta=None)  # the wrappers ignore nms_kind
-    return Net(model)
+    cfg = os.fsdecode(cfg)
+    weights = os.fsdecode(weights) if weights else None
+    sections = read_cfg(official.cfg_file(cfg)).sections
+    detects = any(section.name.lower() in BOX_HEADS for section in sections)
+    kind = Detector if detects else Classifier
+    return Net(kind(cfg, weights, device=_device))
 
 
-def load_meta(path: Name) -> METADATA:
+def load_meta(path: Name, classes: int | None = None) -> METADATA:
+    """The class names of a .data file. `classes` is the network's number of them, by default the file's."""
     data = read_data(os.fsdecode(path))
-    names = read_names(data.file("labels" if data.labels and not data.names else "names"))[: data.classes]
+    key = "labels" if data.labels and not data.names else "names"
+    names = read_names(official.data_file(data, key))[: data.classes]
     return METADATA(len(names), [name.encode() for name in names])
 
 
@@ -135,18 +141,26 @@ def _image_of(pixels: np.ndarray) -> IMAGE:
     return image
 
 
+def array_to_image(array: np.ndarray) -> tuple[IMAGE, np.ndarray]:
+    """An IMAGE of (h, w, c) RGB values from 0 to 255, and a flat view of its memory."""
+    image = _image_of(np.atleast_3d(array))
+    return image, _planes(image).reshape(-1)
+
+
 def bgr(image: IMAGE) -> np.ndarray:
     """An IMAGE as the 8-bit array that a model takes."""
     return _bgr(_planes(image))
 
 
 def _bgr(planes: np.ndarray) -> np.ndarray:
-    return as_image((planes[::-1] * 255).round().clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
+    levels = (planes[::-1] * 255).round().clip(0, 255)
+    return as_image(levels.astype(np.uint8).transpose(1, 2, 0))
 
 
 def copy_image_from_bytes(image: IMAGE, data: bytes) -> None:
     """Fill an image from interleaved 8-bit RGB."""
-    planes, pixels = _planes(image), np.frombuffer(data, np.uint8)
+    planes = _planes(image)
+    pixels = np.frombuffer(data, np.uint8)
     if pixels.size != planes.size:
         raise DarknetError(
             f"An image of {image.w}x{image.h}x{image.c} takes {planes.size:,} bytes, not {pixels.size:,}. "
@@ -169,15 +183,8 @@ def rgbgr_image(image: IMAGE) -> None:
     planes[:] = planes[::-1].copy()
 
 
-def _fitting(model: Any, fit: Fit) -> Any:
-    model = copy.copy(model)
-    model.fit = fit
-    return model
-
-
 def _predict(net: Net, pixels: np.ndarray, fit: Fit) -> Any:
-    net.output = _fitting(net.model, fit)._output(pixels)
-    net.fit = None if pixels.shape[:2] == (network_height(net), network_width(net)) else fit
+    net.output = net.model.raw(pixels, fit=fit)
     if isinstance(net.model, Detector):
         return None
     return c_array(c_float, net.output.arrays[0])  # not a pointer, which a script could read past the end of
@@ -211,20 +218,24 @@ def get_network_boxes(
     """
     if net.output is None or map:
         raise DarknetError("Call predict_image before get_network_boxes, and give None as the map.")
-    detector = _fitting(net.detector, net.fit or ("letterbox" if letter else "stretch"))
-    output = net.output._replace(image=np.broadcast_to(np.uint8(0), (h, w, 3)))  # only its size is read
-    objects, classes = proposals(detector, output, thresh), detector.info.classes
-    scored = detector.select(output, detector._selection(thresh, 0, hier, None, False))
+    info = net.detector.info
+    fit = net.output.fit
+    if net.output.size == (info.width, info.height):  # the script fitted it
+        fit = "letterbox" if letter else "stretch"
+    objects = proposals(net.output.arrays, info, fit, (w, h), thresh)
+    scored = postprocess(net.output.arrays, info, fit, (w, h), Selection(thresh, nms=0, hier=hier))
+    unit = np.array((w, h, w, h) if relative else 1, np.float32)
 
     found: dict[BOX, DETECTION] = {}
     for result in (objects, scored):
-        centres = (result.relative if relative else boxes.to_centres(result.xyxy)).tolist()
-        for centre, class_id, score in zip(centres, result.class_id.tolist(), result.confidence.tolist()):
-            if (box := BOX(*centre)) not in found:
-                found[box] = DETECTION(box, classes, [0.0] * classes, score, -1)
-            if result is scored:  # best first
+        centres = boxes.to_centres(result.xyxy) / unit
+        for centre, class_id, score in zip(centres.tolist(), result.class_id.tolist(), result.confidence.tolist()):
+            box = BOX(*centre)
+            if box not in found:
+                found[box] = DETECTION(box, info.classes, [0.0] * info.classes, score, -1)
+            if result is scored:
                 found[box].prob[class_id] = score
-                if found[box].best_class_idx < 0:
+                if found[box].best_class_idx < 0:  # the best comes first
                     found[box].best_class_idx = class_id
     if num:
         cast(num, POINTER(c_int))[0] = len(found)  # from pointer() or byref()
@@ -235,14 +246,17 @@ def network_predict_batch(
     net: Net, image: IMAGE, batch: int, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, letter: int
 ) -> list[DETNUMPAIR]:
     """The boxes of `batch` images of the network's own size, whose planes lie end to end in `image.data`."""
-    outputs = net.detector._stream(
-        [_bgr(planes) for planes in _inputs(net, image.data, batch)], lambda output: output, None
-    )
-    found = (get_network_boxes(Net(net.model, o), w, h, thresh, hier, map, relative, None, letter) for o in outputs)
-    return [DETNUMPAIR(len(dets), dets) for dets in found]
+    images = [_bgr(planes) for planes in _inputs(net, image.data, batch)]
+
+    def finish(output: RawOutput) -> DETNUMPAIR:
+        dets = get_network_boxes(Net(net.model, output), w, h, thresh, hier, map, relative, None, letter)
+        return DETNUMPAIR(len(dets), dets)
+
+    return list(net.detector.stream_raw(images, finish))
 
 
-def _losers(dets: Sequence[DETECTION], groups: Sequence[int], thresh: float) -> np.ndarray:
+def _suppressed(dets: Sequence[DETECTION], groups: Sequence[int], thresh: float) -> np.ndarray:
+    """The indices that NMS removes from detections that are sorted best first."""
     xyxy = boxes.to_xyxy(np.array([det.bbox for det in dets]).reshape(-1, 4))
     return np.flatnonzero(~boxes.nms(xyxy, np.array(groups), thresh))
 
@@ -250,14 +264,16 @@ def _losers(dets: Sequence[DETECTION], groups: Sequence[int], thresh: float) -> 
 def do_nms_obj(dets: list[DETECTION], num: int, classes: int, thresh: float) -> None:
     """Zero every score of the boxes that overlap one of higher objectness."""
     ranked = sorted((det for det in dets[:num] if det.objectness), key=lambda det: -det.objectness)
-    for index in _losers(ranked, [0] * len(ranked), thresh):
-        ranked[index].objectness, ranked[index].prob = 0.0, [0.0] * ranked[index].classes
+    for index in _suppressed(ranked, [0] * len(ranked), thresh):
+        det = ranked[index]
+        det.objectness = 0.0
+        det.prob = [0.0] * det.classes
 
 
 def do_nms_sort(dets: list[DETECTION], num: int, classes: int, thresh: float) -> None:
     """Zero a class's score in the boxes that overlap a better one of that class."""
     ranked = [(det, class_id) for det in dets[:num] for class_id, score in enumerate(det.prob[:classes]) if score]
     ranked.sort(key=lambda pair: -pair[0].prob[pair[1]])
-    for index in _losers([det for det, _ in ranked], [class_id for _, class_id in ranked], thresh):
+    for index in _suppressed([det for det, _ in ranked], [class_id for _, class_id in ranked], thresh):
         det, class_id = ranked[index]
         det.prob[class_id] = 0.0

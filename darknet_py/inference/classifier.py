@@ -1,34 +1,65 @@
 """From images to classes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
-from darknet_py.inference.model import Model, OnError, Output
+from darknet_py.inference.model import Model, OnError, RawOutput
 from darknet_py.inference.results import Classes
+from darknet_py.inference.sources import Image, Source
 
 
 class Classifier(Model):
-    """Names whole images. `Classifier(cfg, weights, names)`, or `Classifier("darknet19")` for an official model."""
+    """Names whole images: `Classifier(cfg, weights, names)`, or `Classifier("darknet19")` for an official model.
+
+    It takes the arguments of `Model`.
+    """
 
     detects = False
 
-    def __call__(self, image: Any, top: int = 5, *, among: Sequence[int] | None = None) -> Classes:
-        """The `top` classes of a path, a BGR array or a PIL image.
+    def __call__(
+        self, image: Image, top: int = 5, *, among: Sequence[int] | None = None, fit: Fit | None = None
+    ) -> Classes:
+        """Classify one image.
 
-        `among` limits the classes that are ranked. For a WordTree it is by default what the dialect ranks: the
-        leaves (pjreddie) or every node (AlexeyAB).
+        Args:
+            image: A path, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
+            top: How many classes to return.
+            among: The classes that are ranked. By default all named ones or, of a WordTree in pjreddie's dialect, the
+                leaves.
+            fit: Another fit than the model's, for this call.
+
+        Returns:
+            The likeliest classes with their probabilities, best first.
         """
-        return self._ranked(self._output(image), top, self._candidates(top, among))
+        candidates = self._candidates(top, among)
+        return self._ranked(self.raw(image, fit=fit), top, candidates)
 
     def stream(
-        self, source: Any, top: int = 5, *, among: Sequence[int] | None = None, on_error: OnError = None
+        self,
+        source: Source,
+        top: int = 5,
+        *,
+        among: Sequence[int] | None = None,
+        fit: Fit | None = None,
+        on_error: OnError = None,
     ) -> Iterator[Classes]:
-        """Classify lazily, from the sources that `Detector.stream` takes."""
+        """Classify many images, lazily and in batches.
+
+        Args:
+            source: A folder, glob, list file, video, camera number, stream address, image, or an iterable of those.
+            top: As in `__call__`.
+            among: As in `__call__`.
+            fit: As in `__call__`.
+            on_error: Takes the error of each image that cannot be read, and the rest go on. By default it is raised.
+
+        Returns:
+            The likeliest classes of each image or frame, in the source's order.
+        """
         candidates = self._candidates(top, among)
-        return self._stream(source, lambda output: self._ranked(output, top, candidates), on_error)
+        return self.stream_raw(source, lambda output: self._ranked(output, top, candidates), fit=fit, on_error=on_error)
 
     def _candidates(self, top: int, among: Sequence[int] | None) -> np.ndarray:
         if top < 1:
@@ -36,11 +67,14 @@ class Classifier(Model):
         named = np.arange(len(self.names))
         if among is not None:
             return np.intersect1d(named, among)
-        return named[self.info.tree.leaves[named]] if self.info.tree and self.dialect.predicts_leaves_only else named
+        if self.info.tree and self.dialect.predicts_leaves_only:
+            return named[self.info.tree.leaves[named]]
+        return named
 
-    def _ranked(self, output: Output, top: int, candidates: np.ndarray) -> Classes:
+    def _ranked(self, output: RawOutput, top: int, candidates: np.ndarray) -> Classes:
         (probabilities,) = output.arrays
-        best = candidates[np.argsort(-probabilities[candidates], kind="stable")[:top]]
+        order = np.argsort(-probabilities[candidates], kind="stable")
+        best = candidates[order[:top]]
         return Classes(
             confidence=probabilities[best],
             class_id=best,

@@ -10,15 +10,8 @@ def timing_line(source: str | None, seconds: float, dialect: Dialect) -> str:
     return dialect.timing_line.format(path=source, seconds=seconds, milliseconds=1000 * seconds)
 
 
-def shown(found: Detections, dialect: Dialect) -> Detections:
-    """The detections that this Darknet prints and draws."""
-    if dialect.hidden_prefix:
-        found = found[np.array([not name.startswith(dialect.hidden_prefix) for name in found.names], bool)]
-    return found
-
-
 def detection_lines(found: Detections, dialect: Dialect, extended: bool = False) -> list[str]:
-    found = shown(found, dialect)
+    """A line for each detection, in the dialect's order. `extended` adds the box, as `-ext_output` does."""
     if dialect.lists_left_to_right:
         found = found[np.argsort(found.xyxy[:, 0], kind="stable")]
     lines = [f"{name}: {score:.0%}" for name, score in zip(found.names, found.confidence)]

@@ -1,153 +1,173 @@
 """From images to boxes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from numbers import Real
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from darknet_py import boxes
+from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
-from darknet_py.images.resize import unfit_terms
-from darknet_py.inference.model import Forward, Model, OnError, Output
+from darknet_py.inference.engines.base import Engine
+from darknet_py.inference.model import Model, OnError, RawOutput
+from darknet_py.inference.postprocess import Boxes, Selection, postprocess
 from darknet_py.inference.results import Detections
+from darknet_py.inference.sources import Image, Item, Source
+
+if TYPE_CHECKING:
+    from darknet_py.inference.engines.pytorch import TorchEngine
 
 
-class Selection(NamedTuple):
-    """How predictions become detections."""
+@dataclass(frozen=True)
+class _Settings:
+    """The arguments of one call, checked and with their defaults filled in."""
 
-    thresh: float
-    nms: float
-    hier: float = 0.5
-    class_map: Sequence[int] | None = None
-    by_objectness: bool = False
+    selection: Selection
+    fit: Fit
+    names: Sequence[str]
 
 
 class Detector(Model):
-    """Finds objects. `Detector(cfg, weights, names)`, or `Detector("yolov2-tiny")` for an official model."""
+    """Finds objects: `Detector(cfg, weights, names)`, or `Detector("yolov2-tiny")` for an official model.
+
+    It takes the arguments of `Model`.
+    """
 
     detects = True
 
     def __call__(
         self,
-        image: Any,
+        image: Image,
         thresh: float | None = None,
         nms: float = 0.45,
         hier: float = 0.5,
         *,
         class_map: Sequence[int] | None = None,
         by_objectness: bool = False,
+        names: Sequence[str] | None = None,
+        fit: Fit | None = None,
     ) -> Detections:
-        """Detect in a path, a BGR array or a PIL image.
+        """Detect objects in one image.
 
-        Scores must be above `thresh`, which is the dialect's by default. `nms=0` keeps every box. `hier` stops the
-        walk down a WordTree. With `class_map`, class k is the network's class `class_map[k]`. `by_objectness` lets a
-        box suppress those of any class, as Darknet's demo and Python wrapper do.
+        Args:
+            image: A path, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
+            thresh: A score must be above this. By default it is 0.5 in pjreddie's dialect and 0.25 in AlexeyAB's.
+            nms: A box is dropped if a better one of its class overlaps it by more than this. 0 keeps every box.
+            hier: The walk down a WordTree stops where the probability falls to this.
+            class_map: Class k of the result is the network's class `class_map[k]`.
+            by_objectness: Let a box suppress those of any class, as Darknet's demo and Python wrapper do.
+            names: Other names than the model's, for this call. With `class_map`, one for each of its entries.
+            fit: Another fit than the model's, for this call.
+
+        Returns:
+            The boxes in the image's pixels, with their scores and classes, best first.
         """
-        finish, forward = self._steps(self._selection(thresh, nms, hier, class_map, by_objectness))
-        return finish(self._output(image, forward))
+        settings = self._settings(thresh, nms, hier, class_map, by_objectness, names, fit)
+        return self._process_one(image, lambda *batch: self._detect(settings, *batch))
 
     def stream(
         self,
-        source: Any,
+        source: Source,
         thresh: float | None = None,
         nms: float = 0.45,
         hier: float = 0.5,
         *,
         class_map: Sequence[int] | None = None,
         by_objectness: bool = False,
+        names: Sequence[str] | None = None,
+        fit: Fit | None = None,
         average: int = 1,
         on_error: OnError = None,
     ) -> Iterator[Detections]:
-        """Detect lazily in a folder, glob, list file, video, camera number, stream address or iterable of those.
+        """Detect objects in many images, lazily and in batches.
 
-        `average` steadies a video by the mean prediction of that many frames. An image that cannot be read raises,
-        unless `on_error` takes its error; the rest then go on.
+        Args:
+            source: A folder, glob, list file, video, camera number, stream address, image, or an iterable of those.
+            thresh: As in `__call__`.
+            nms: As in `__call__`.
+            hier: As in `__call__`.
+            class_map: As in `__call__`.
+            by_objectness: As in `__call__`.
+            names: As in `__call__`.
+            fit: As in `__call__`.
+            average: Steady a video by taking the mean prediction of this many frames.
+            on_error: Takes the error of each image that cannot be read, and the rest go on. By default it is raised.
+
+        Returns:
+            The detections of each image or frame, in the source's order.
         """
-        selection = self._selection(thresh, nms, hier, class_map, by_objectness)
+        settings = self._settings(thresh, nms, hier, class_map, by_objectness, names, fit)
         if average <= 1:
-            finish, forward = self._steps(selection)
-            return self._stream(source, finish, on_error, forward)
-        outputs = _averaged(self._stream(source, lambda output: output, on_error), average)
-        return (self.select(output, selection) for output in outputs)
+            return self._process_all(source, lambda *batch: self._detect(settings, *batch), on_error)
+        outputs = self.stream_raw(source, lambda output: output, fit=fit, on_error=on_error)
+        return (self._finish(settings, output) for output in _averaged(outputs, average))
 
-    def _selection(
-        self, thresh: float | None, nms: float, hier: float, class_map: Sequence[int] | None, by_objectness: bool
-    ) -> Selection:
+    def _settings(
+        self,
+        thresh: float | None,
+        nms: float,
+        hier: float,
+        class_map: Sequence[int] | None,
+        by_objectness: bool,
+        names: Sequence[str] | None,
+        fit: Fit | None,
+    ) -> _Settings:
         thresh = self.dialect.test_thresh if thresh is None else thresh
-        for name, value in (("thresh", thresh), ("nms", nms), ("hier", hier)):
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-                raise DarknetError(f"{name} is a share from 0 to 1, such as 0.25, not {value!r}.")
-        if class_map is not None and not all(0 <= node < len(self.names) for node in class_map):
-            raise DarknetError(f"class_map must hold named classes, from 0 to {len(self.names) - 1}.")
-        return Selection(thresh, nms, hier, class_map, by_objectness)
+        names = self._reported_names(class_map, names)
+        selection = Selection(thresh, nms, hier, len(names), class_map, by_objectness)
+        return _Settings(selection, self._fit_or_default(fit), names)
 
-    def _steps(self, selection: Selection) -> tuple[Callable[[Output], Detections], Forward | None]:
-        """How an output becomes detections, and what makes the output. A GPU does all the work in the second."""
-        special = self.info.tree or selection.class_map is not None or selection.by_objectness
-        if special or not self.engine.fused_postprocess:
-            return lambda output: self.select(output, selection), None
+    def _reported_names(self, class_map: Sequence[int] | None, names: Sequence[str] | None) -> Sequence[str]:
+        if class_map is None:
+            return self.names if names is None else names
+        usable = len(self.names) if names is None else self.info.classes
+        if not all(0 <= class_id < usable for class_id in class_map):
+            raise DarknetError(f"class_map must hold named classes, from 0 to {usable - 1}.")
+        if names is None:
+            return [self.names[class_id] for class_id in class_map]
+        if len(names) != len(class_map):
+            raise DarknetError(f"class_map has {len(class_map)} entries, so give as many names, not {len(names)}.")
+        return names
 
-        def forward(engine: Any, images: list[np.ndarray]) -> list[list[np.ndarray]]:
-            return engine.detect(images, self.info, self.fit, len(self.names), selection.thresh, selection.nms)
-
-        return lambda output: self._detections(output, output.arrays), forward
-
-    def select(self, output: Output, selection: Selection) -> Detections:
-        """Threshold and suppress one image's predictions."""
-        (centres, scores, objectness), info, image = output.arrays, self.info, output.image
-        if info.tree:
-            from darknet_py.inference.tree_scores import tree_candidates
-
-            rows, classes, confidence = tree_candidates(info, scores, objectness, selection)
-            named = classes < len(self.names)
-            rows, classes, confidence = rows[named], classes[named], confidence[named]
-        else:
-            scores = scores[:, : len(self.names)] if selection.class_map is None else scores[:, selection.class_map]
-            rows, classes = np.divmod(np.flatnonzero(scores > selection.thresh), scores.shape[1])
-            confidence = scores[rows, classes]
-
-        scale, shift = unfit_terms(self.fit, (image.shape[1], image.shape[0]), (info.width, info.height))
-        order = np.argsort(-confidence, kind="stable")
-        order = order[np.abs(centres[rows[order]]).max(1, initial=0) < 1e9]  # an untrained network's can overflow
-        xyxy = boxes.to_xyxy(centres[rows[order]] * scale + shift)
-        if not selection.nms:
-            keep = np.ones(len(order), bool)
-        elif selection.by_objectness:
-            keep = _nms_by_objectness(boxes.to_xyxy(centres), objectness, selection)[rows[order]]
-        else:
-            keep = boxes.nms(xyxy, classes[order], selection.nms, info.nms_beta)
-        return self._detections(
-            output, [xyxy[keep], confidence[order[keep]], classes[order[keep]]], selection.class_map
+    def _detect(
+        self, settings: _Settings, engine: Engine, batch: list[Item], images: list[np.ndarray]
+    ) -> list[Detections]:
+        """One batch. A GPU's engine does the fit and the usual kind of post-processing itself."""
+        selection = settings.selection
+        usual = not self.info.tree and selection.class_map is None and not selection.by_objectness
+        if not (usual and engine.fused_postprocess):
+            return [self._finish(settings, output) for output in self._forward(settings.fit, engine, batch, images)]
+        found = cast("TorchEngine", engine).detect(
+            images, self.info, settings.fit, len(settings.names), selection.thresh, selection.nms
         )
+        return [
+            self._result(settings, item, image, Boxes(*arrays)) for item, image, arrays in zip(batch, images, found)
+        ]
 
-    def _detections(
-        self, output: Output, found: list[np.ndarray], class_map: Sequence[int] | None = None
-    ) -> Detections:
+    def _finish(self, settings: _Settings, output: RawOutput) -> Detections:
+        found = postprocess(output.arrays, self.info, output.fit, output.size, settings.selection)
+        return self._result(settings, output.item, output.image, found)
+
+    def _result(self, settings: _Settings, item: Item, image: np.ndarray, found: Boxes) -> Detections:
         return Detections(
-            xyxy=found[0],
-            confidence=found[1],
-            class_id=found[2],
-            class_names=self.names if class_map is None else [self.names[node] for node in class_map],
-            image=output.image,
-            source=output.item.source,
-            frame=output.item.frame,
-            fps=output.item.fps,
-            tree=self.info.tree if class_map is None else None,
+            xyxy=found.xyxy,
+            confidence=found.confidence,
+            class_id=found.class_id,
+            class_names=settings.names,
+            image=image,
+            source=item.source,
+            frame=item.frame,
+            fps=item.fps,
+            tree=self.info.tree if settings.selection.class_map is None else None,
         )
 
 
-def _nms_by_objectness(xyxy: np.ndarray, objectness: np.ndarray, selection: Selection) -> np.ndarray:
-    """A mask of all predictors. Any box whose objectness passes can suppress, whether or not a class of it does."""
-    order = np.argsort(-objectness, kind="stable")
-    order = order[(objectness[order] > selection.thresh) & np.isfinite(xyxy[order]).all(1)]
-    keep = objectness <= selection.thresh
-    keep[order] = boxes.nms(xyxy[order], np.zeros(len(order)), selection.nms)
-    return keep
-
-
-def _averaged(outputs: Iterator[Output], frames: int) -> Iterator[Output]:
-    recent: list[list[np.ndarray]] = []
+def _averaged(outputs: Iterator[RawOutput], frames: int) -> Iterator[RawOutput]:
+    """Replace each frame's predictions by their mean over the latest frames of the same video."""
+    recent: deque[Sequence[np.ndarray]] = deque(maxlen=frames)
     for output in outputs:
-        recent = [*recent[1 - frames :], output.arrays] if output.item.frame else [output.arrays]
+        if not output.item.frame:  # a still image, or a video's first frame
+            recent.clear()
+        recent.append(output.arrays)
         yield output._replace(arrays=[np.mean(arrays, axis=0) for arrays in zip(*recent)])

@@ -1,57 +1,90 @@
-"""What `Detector` and `Classifier` share: loading, class names, and the pipeline from sources to outputs."""
+"""What `Detector` and `Classifier` share: loading, class names, and the way from images to the engine's outputs."""
 
 import copy
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from darknet_py import official
 from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
-from darknet_py.dialect import DIALECTS, Fit
+from darknet_py.dialect import DIALECTS, DialectName, Fit
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides
-from darknet_py.formats.data import read_names
 from darknet_py.formats.paths import locate
 from darknet_py.images.fit_rule import fit_named
-from darknet_py.images.io import as_image
+from darknet_py.images.io import Size, as_image
 from darknet_py.images.resize import fit_image
-from darknet_py.inference.engines.base import Engine, EngineSpec
+from darknet_py.inference.engines.base import Engine, EngineSpec, Precision
 from darknet_py.inference.engines.choice import load_engine
-from darknet_py.inference.sources import Item, is_one_image, items
-from darknet_py.model_info import ModelInfo, describe, reported_names
+from darknet_py.inference.pipeline import Process, run_batches
+from darknet_py.inference.sources import Image, Item, Source, is_one_image, items
+from darknet_py.inference.threads import fork_safe, thread_limit
+from darknet_py.model_info import ModelInfo, ModelSpec, Names, describe, reported_names
 from darknet_py.notices import log
 
 if TYPE_CHECKING:
     from darknet_py.network import Network
 
-FEW = 4  # batches, for which it is not worth setting up the streaming engine
 M = TypeVar("M", bound="Model")
 R = TypeVar("R")
-Names = PathLike | Sequence[str] | None
-Forward = Callable[[Engine, list[np.ndarray]], Iterable[Sequence[np.ndarray]]]  # BGR images to arrays for each
 OnError = Callable[[DarknetError], None] | None
 
 
-class Output(NamedTuple):
-    """One image, and what the engine made of it."""
+class RawOutput(NamedTuple):
+    """One image, and what the engine computed for it.
+
+    Attributes:
+        item: Where the image came from.
+        image: (H, W, 3) BGR bytes.
+        fit: How the image was fitted to the network's input.
+        arrays: A detector's boxes, scores and objectness, as `postprocess` takes them, or a classifier's (classes,)
+            probabilities.
+    """
 
     item: Item
     image: np.ndarray
-    arrays: list[np.ndarray]
+    fit: Fit
+    arrays: Sequence[np.ndarray]
+
+    @property
+    def size(self) -> Size:
+        """The image's width and height."""
+        return self.image.shape[1], self.image.shape[0]
 
 
 class Model:
-    """A cfg with its weights, or an official model's name, ready to run."""
+    """A cfg with its weights, or an official model, ready to run.
+
+    Any thread may call it. It works in a forked child, and can be pickled, weights and all.
+
+    Args:
+        cfg: A cfg file, or an official model's name.
+        weights: A weights file. An official model needs none.
+        names: A names file, or the names. By default they are the official model's, those of a .names file with the
+            cfg's stem, or else the class numbers. Only named classes are reported.
+        device: "cpu", "cuda", "cuda:N" or "mps". By default, the best there is.
+        precision: The arithmetic. One that the hardware lacks is an error.
+        calibration: Typical images, which "int8" needs.
+        engine: By default OpenVINO on a CPU, and PyTorch on any other device.
+        fit: How an image is brought to the network's size. By default, as the network was trained.
+        dialect: Whose Darknet's rules to follow. By default the files decide.
+        overrides: Values that replace the cfg's, such as `{"net.width": 608}`.
+        threads: The most CPU threads that run the network. By default OMP_NUM_THREADS, or else one for each core.
+
+    Attributes:
+        names: The name of each reported class.
+        info: The network's input size, classes and default fit.
+        dialect: The rules that it follows.
+        engine: What runs the network.
+    """
 
     detects: ClassVar[bool]
 
+    @fork_safe
     def __init__(
         self,
         cfg: PathLike,
@@ -59,129 +92,134 @@ class Model:
         names: Names = None,
         *,
         device: str | None = None,
-        precision: str = "fp32",
-        calibration: Any = None,
-        engine: str | None = None,
-        fit: str | None = None,
-        dialect: str | None = None,
+        precision: Precision = "fp32",
+        calibration: Source | None = None,
+        engine: Literal["openvino", "torch"] | None = None,
+        fit: Fit | None = None,
+        dialect: DialectName | None = None,
         overrides: Overrides | None = None,
+        threads: int | None = None,
     ) -> None:
-        chosen = fit_named(fit, self.detects) if fit else None
-        files = official.resolve(cfg, weights)
-        names = files.names() if names is None else names
-        names = read_names(names) if isinstance(names, str | os.PathLike) else names
-        request = EngineSpec(
-            files.cfg, files.weights, dialect, overrides or {}, precision, chosen or files.fit, calibration
-        )
-        info, runner = load_engine(request, device, engine)
-        if chosen:
-            info = replace(info, fit=chosen, fit_reason="as asked")
-        elif files.fit:
-            info = replace(info, fit=files.fit, fit_reason="as Darknet runs this official model")
-        self._start(files.cfg, info, runner, names)
+        fit = fit_named(fit, self.detects) if fit else None
+        threads = thread_limit(threads)
+        model = ModelSpec.resolve(cfg, weights, names=names, fit=fit, dialect=dialect, overrides=overrides)
+        info, runner = load_engine(EngineSpec(model, precision, calibration, threads), device, engine)
+        self._check_kind(info, model.cfg)
+        info, reported = model.finish(info)
+        self._set_up(model.cfg, info, runner, reported, threads)
         log.info(repr(self))
 
     @classmethod
+    @fork_safe
     def from_network(
-        cls: type[M], network: "Network", names: Sequence[str] | None = None, precision: str = "fp32"
+        cls: type[M], network: "Network", names: Names = None, precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     ) -> M:
-        """Run a copy of a network as it is now, where it is, with the fit that training prepares it for."""
+        """Run a copy of a network as it is now, with PyTorch, on the device where it is.
+
+        Args:
+            network: Its fit is that of its weights file or, once it has been trained here, that of the training.
+            names: A names file, or the names. By default, the class numbers.
+            precision: The arithmetic.
+
+        Returns:
+            A model that later changes to `network` do not affect.
+        """
         from darknet_py.inference.engines.pytorch import TorchEngine
 
-        info = describe(network, 0)
-        if info.detects:
-            info = replace(info, fit=network.trained_fit or network.training_fit, fit_reason="as in training")
+        cfg = network.config.path
+        info = describe(network)
+        cls._check_kind(info, cfg)
         device = str(next(network.parameters()).device)
+        threads = thread_limit(None)
+        engine = TorchEngine(copy.deepcopy(network), device, precision, threads)
         model = cls.__new__(cls)
-        model._start(network.config.path, info, TorchEngine(copy.deepcopy(network), device, precision), names)
+        model._set_up(cfg, info, engine, reported_names(names, info, cfg), threads)
         return model
 
-    def _start(self, cfg: Path, info: ModelInfo, engine: Engine, names: Sequence[str] | None) -> None:
-        if info.detects != self.detects:
-            kind, use = (
-                ("a detector", "Detector or `detect`") if info.detects else ("a classifier", "Classifier or `classify`")
-            )
-            raise DarknetError(f"{cfg}: this network is {kind}. Use {use}.")
-        self.cfg, self.info, self.engine, self.dialect = cfg, info, engine, DIALECTS[info.dialect]
-        self.fit: Fit = info.fit
-        self.names = reported_names(names, info, cfg)
+    @classmethod
+    def _check_kind(cls, info: ModelInfo, cfg: Path) -> None:
+        if info.detects and not cls.detects:
+            raise DarknetError(f"{cfg}: this network is a detector. Use Detector or `detect`.")
+        if cls.detects and not info.detects:
+            raise DarknetError(f"{cfg}: this network is a classifier. Use Classifier or `classify`.")
+
+    def _set_up(self, cfg: Path, info: ModelInfo, engine: Engine, names: list[str], threads: int | None) -> None:
+        self.cfg = cfg
+        self.info = info
+        self.engine = engine
+        self.names = names
+        self.dialect = DIALECTS[info.dialect]
+        self._threads = threads
         keep_freed_images()
+
+    @property
+    def fit(self) -> Fit:
+        """How an image is brought to the network's size, unless a call names another way. It can be set."""
+        return self.info.fit
+
+    @fit.setter
+    def fit(self, fit: Fit) -> None:
+        self.info = self.info.with_fit(fit)
 
     def __repr__(self) -> str:
         info = self.info
-        reason = f" ({info.fit_reason})" if self.fit == info.fit else ""
         return (
             f"{type(self).__name__} {self.cfg.name}: {info.width}x{info.height}, {len(self.names)} classes, "
-            f"{info.dialect} dialect, {self.engine.name}, fit {self.fit}{reason}"
+            f"{info.dialect} dialect, {self.engine.name}, fit {info.fit} ({info.fit_reason})"
         )
 
-    def _forward(self, engine: Engine, images: list[np.ndarray]) -> Iterable[Sequence[np.ndarray]]:
-        info = self.info
-        fitted = [fit_image(image, self.fit, (info.width, info.height), info.channels) for image in images]
-        return zip(*engine(np.stack(fitted) if len(fitted) > 1 else fitted[0][None]))
+    def raw(self, image: Image, *, fit: Fit | None = None) -> RawOutput:
+        """Run the network on one image, with no post-processing.
 
-    def _outputs(self, batch: Sequence[Item], engine: Engine, forward: Forward | None) -> list[Output | DarknetError]:
-        read: list[np.ndarray | DarknetError] = []
-        for item in batch:
-            try:
-                read.append(item.content if isinstance(item.content, DarknetError) else as_image(item.content))
-            except DarknetError as error:
-                read.append(error)
-        images = [image for image in read if isinstance(image, np.ndarray)]
-        rows = iter((forward or self._forward)(engine, images) if images else ())
-        return [
-            image if isinstance(image, DarknetError) else Output(item, image, list(next(rows)))
-            for item, image in zip(batch, read)
-        ]
+        Args:
+            image: A path, an (H, W, 3) BGR array or a PIL image.
+            fit: Another fit than the model's, for this call.
 
-    def _output(self, image: Any, forward: Forward | None = None) -> Output:
-        item = Item(image, os.fspath(image) if isinstance(image, str | os.PathLike) else None)
-        if item.source and locate(item.source) and not is_one_image(item.source):
-            raise DarknetError(
-                f"{item.source}: this is not one image. Loop over .stream() for folders, lists and videos."
-            )
-        (output,) = self._outputs([item], self.engine, forward)
-        if isinstance(output, DarknetError):
-            raise output
-        return output
+        Returns:
+            The decoded image and the engine's arrays.
+        """
+        return self._process_one(image, partial(self._forward, self._fit_or_default(fit)))
 
-    def _stream(
-        self, source: Any, finish: Callable[[Output], R], on_error: OnError, forward: Forward | None = None
+    def stream_raw(
+        self, source: Source, finish: Callable[[RawOutput], R], *, fit: Fit | None = None, on_error: OnError = None
     ) -> Iterator[R]:
-        """Results in order. A few batches are under way at once, so reading, the engine and the caller overlap."""
+        """Run the network lazily on many images, with post-processing of your own.
 
-        def work(batch: list[Item], engine: Engine) -> list[R | DarknetError]:
-            outputs = self._outputs(batch, engine, forward)
-            return [output if isinstance(output, DarknetError) else finish(output) for output in outputs]
+        Args:
+            source: A folder, glob, list file, video, camera number, stream address, image, or an iterable of those.
+            finish: Turns one image's output into its result. It runs on worker threads, in any order.
+            fit: Another fit than the model's, for this call.
+            on_error: Takes the error of each image that cannot be read, and the rest go on. By default it is raised.
 
-        def delivered(results: list[R | DarknetError]) -> Iterator[R]:
-            for result in results:
-                if not isinstance(result, DarknetError):
-                    yield result
-                elif on_error:
-                    on_error(result)
-                else:
-                    raise result
+        Returns:
+            What `finish` gave for each image, in the source's order.
+        """
+        forward = partial(self._forward, self._fit_or_default(fit))
+        return self._process_all(source, lambda *batch: map(finish, forward(*batch)), on_error)
 
-        pending: deque[Future[list[R | DarknetError]]] = deque()
-        with ThreadPoolExecutor(self.engine.concurrency) as pool:
-            for number, batch in enumerate(_batches(items(source), self.engine.batch)):
-                alone = batch[-1].live or number == 0  # nothing may follow soon, so latency is what counts
-                pending.append(
-                    pool.submit(work, batch, self.engine if alone or number < FEW else self.engine.streaming())
-                )
-                while len(pending) > (0 if alone else 2 * self.engine.concurrency):
-                    yield from delivered(pending.popleft().result())
-            while pending:
-                yield from delivered(pending.popleft().result())
+    def _fit_or_default(self, fit: Fit | None) -> Fit:
+        return fit_named(fit, self.detects) if fit else self.fit
 
+    def _forward(self, fit: Fit, engine: Engine, batch: list[Item], images: list[np.ndarray]) -> list[RawOutput]:
+        info = self.info
+        fitted = [fit_image(image, fit, (info.width, info.height), info.channels) for image in images]
+        inputs = np.stack(fitted) if len(fitted) > 1 else fitted[0][None]  # one image needs no copy
+        per_image = zip(*engine(inputs))
+        return [RawOutput(item, image, fit, arrays) for item, image, arrays in zip(batch, images, per_image)]
 
-def _batches(source: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    batch = []
-    for item in source:
-        batch.append(item)
-        if len(batch) == size or item.live:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+    @fork_safe
+    def _process_one(self, image: Image, process: Process[R]) -> R:
+        path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        if path and locate(path) and not is_one_image(path):
+            raise DarknetError(f"{path}: this is not one image. Loop over .stream() for folders, lists and videos.")
+        (result,) = process(self.engine, [Item(image, path)], [as_image(image)])
+        return result
+
+    def _process_all(self, source: Source, process: Process[R], on_error: OnError) -> Iterator[R]:
+        for result in run_batches(items(source), self.engine, process, self._threads):
+            if not isinstance(result, DarknetError):
+                yield result
+            elif on_error:
+                on_error(result)
+            else:
+                raise result

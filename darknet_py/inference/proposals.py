@@ -1,22 +1,34 @@
 """A detector's boxes without their classes, scored by objectness alone."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from darknet_py.inference.detector import Detector, Selection
-from darknet_py.inference.model import Output
+import numpy as np
+
+from darknet_py.dialect import Fit
+from darknet_py.images.io import Size
+from darknet_py.inference.detector import Detector
+from darknet_py.inference.model import RawOutput
+from darknet_py.inference.postprocess import Boxes, Selection, postprocess
 from darknet_py.inference.results import Detections
+from darknet_py.inference.sources import Source
+from darknet_py.model_info import ModelInfo
 
 
-def proposals(detector: Detector, output: Output, thresh: float, nms: float = 0) -> Detections:
-    """One image's boxes whose objectness is above `thresh`, all of one class."""
-    centres, _, objectness = output.arrays
-    blind = copy.copy(detector)
-    blind.info, blind.names = replace(detector.info, tree=None, nms_beta=None), ["object"]
-    return blind.select(output._replace(arrays=[centres, objectness[:, None], objectness]), Selection(thresh, nms))
+def proposals(
+    predictions: Sequence[np.ndarray], info: ModelInfo, fit: Fit, size: Size, thresh: float, nms: float = 0
+) -> Boxes:
+    """Like `postprocess`, but with one class, whose score is the objectness, and with plain NMS."""
+    centres, _, objectness = predictions
+    one_class = centres, objectness[:, None], objectness
+    return postprocess(one_class, replace(info, tree=None, nms_beta=None), fit, size, Selection(thresh, nms))
 
 
-def stream_proposals(detector: Detector, source: Any, thresh: float, nms: float) -> Iterator[Detections]:
-    return detector._stream(source, lambda output: proposals(detector, output, thresh, nms), None)
+def stream_proposals(detector: Detector, source: Source, thresh: float, nms: float) -> Iterator[Detections]:
+    """The `proposals` of each image of a source, as detections of the one class "object"."""
+
+    def finish(output: RawOutput) -> Detections:
+        found = proposals(output.arrays, detector.info, output.fit, output.size, thresh, nms)
+        return Detections(**found._asdict(), class_names=["object"], image=output.image, source=output.item.source)
+
+    return detector.stream_raw(source, finish)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
 
 import cv2
 import numpy as np
@@ -11,22 +11,54 @@ import numpy as np
 from darknet_py._utils.files import PathLike
 from darknet_py.boxes import to_centres
 from darknet_py.errors import DarknetError
+from darknet_py.formats.paths import output_path
 from darknet_py.formats.trees import Tree
 from darknet_py.images.drawing import class_colour, draw_boxes
 from darknet_py.images.io import write_image
 
+if TYPE_CHECKING:
+    import supervision
+
+HIDDEN_PREFIX = "dont_show"  # AlexeyAB's way to hide a class, in a names file
+MOST_IN_REPR = 8
+
+
+class _JsonKeys(TypedDict):
+    class_id: int
+    name: str
+    relative_coordinates: dict[str, float]
+    confidence: float
+    xyxy: list[float]
+
+
+class JsonObject(_JsonKeys, total=False):
+    """One detection as in AlexeyAB's JSON output, with `xyxy` added, and `path` for a WordTree."""
+
+    path: tuple[str, ...]
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Result:
-    """Parallel arrays, best first."""
+    """N results for one image, as parallel arrays, best first.
+
+    Attributes:
+        confidence: (N,) scores from 0 to 1.
+        class_id: (N,) indices into `class_names`.
+        class_names: The names of all the classes that could be reported.
+        image: The (H, W, 3) BGR image.
+        source: The path of the image or video, if it has one.
+        frame: The frame's number in a video, from 0.
+        fps: The video's frames a second.
+        tree: The model's WordTree, if it has one.
+    """
 
     confidence: np.ndarray
     class_id: np.ndarray
-    class_names: Sequence[str]  # of every class of the model
-    image: np.ndarray  # BGR
-    source: str | None = None  # the path of the image or video
-    frame: int | None = None  # in a video, from 0
-    fps: float | None = None  # the video's
+    class_names: Sequence[str]
+    image: np.ndarray
+    source: str | None = None
+    frame: int | None = None
+    fps: float | None = None
     tree: Tree | None = None
 
     def __len__(self) -> int:
@@ -34,6 +66,7 @@ class Result:
 
     @property
     def names(self) -> list[str]:
+        """Each result's class name."""
         return [self.class_names[class_id] for class_id in self.class_id]
 
     @property
@@ -43,11 +76,11 @@ class Result:
         return [tuple(self.class_names[node] for node in path) for path in nodes]
 
     def __repr__(self) -> str:
-        shown = [f"{name} {score:.0%}" for name, score in zip(self.names[:8], self.confidence)]
-        rest = [f"and {len(self) - 8} more"] * (len(self) > 8)
-        return (
-            f"<{type(self).__name__}{f' in {self.source}' if self.source else ''}: {', '.join(shown + rest) or 'none'}>"
-        )
+        parts = [f"{name} {score:.0%}" for name, score in zip(self.names[:MOST_IN_REPR], self.confidence)]
+        if len(self) > MOST_IN_REPR:
+            parts.append(f"and {len(self) - MOST_IN_REPR} more")
+        where = f" in {self.source}" if self.source else ""
+        return f"<{type(self).__name__}{where}: {', '.join(parts) or 'none'}>"
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -57,15 +90,19 @@ class Classes(Result):
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Detections(Result):
-    """One row per box and class. Index it with a mask, a slice or numbers to keep some of them."""
+    """A detector's boxes: one row for each box and class. Index it with a mask, a slice or numbers to keep some.
 
-    xyxy: np.ndarray  # (N, 4) left, top, right, bottom in the image's pixels, unclipped as Darknet's
+    Attributes:
+        xyxy: (N, 4) left, top, right and bottom in the image's pixels. Like Darknet's, they may pass its edges.
+    """
+
+    xyxy: np.ndarray
 
     def __post_init__(self) -> None:
         if self.xyxy.shape != (len(self), 4) or self.confidence.shape != (len(self),):
             raise DarknetError("Detections need (N, 4) boxes, N confidences and N class ids.")
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: int | slice | list[int] | list[bool] | np.ndarray) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
         return replace(self, xyxy=self.xyxy[rows], confidence=self.confidence[rows], class_id=self.class_id[rows])
 
@@ -77,11 +114,22 @@ class Detections(Result):
     @property
     def relative(self) -> np.ndarray:
         """(N, 4) centre x, centre y, width and height as shares of the image, as in a label file."""
-        return to_centres(self.xyxy) / np.array(self.size * 2, np.float32)
+        return to_centres(self.xyxy) / self._extent
+
+    @property
+    def _extent(self) -> np.ndarray:
+        """The image's size along the axis of each of a box's four numbers."""
+        width, height = self.size
+        return np.array([width, height, width, height], np.float32)
+
+    def shown(self) -> "Detections":
+        """The same detections, without those whose class name starts with `dont_show`."""
+        hidden = np.array([str(name).startswith(HIDDEN_PREFIX) for name in self.names], bool)
+        return self[~hidden] if hidden.any() else self
 
     def clipped(self) -> "Detections":
         """The same detections, cut to the image."""
-        return replace(self, xyxy=self.xyxy.clip(0, np.array(self.size * 2, np.float32)))
+        return replace(self, xyxy=self.xyxy.clip(0, self._extent))
 
     def crop(self) -> list[np.ndarray]:
         """The BGR pixels of each box: at least one, even for a box outside the image."""
@@ -90,32 +138,46 @@ class Detections(Result):
         return [self.image[top:bottom, left:right].copy() for (left, top), (right, bottom) in zip(starts, ends)]
 
     def draw(self, path: PathLike | None = None) -> np.ndarray:
-        """A BGR copy of the image with the boxes on it, also saved if a path is given."""
-        captions = [f"{name} {score:.0%}" for name, score in zip(self.names, self.confidence)]
-        picture = draw_boxes(self.image, self.xyxy, [class_colour(class_id) for class_id in self.class_id], captions)
+        """Draw the boxes that are `shown`, with their names and scores.
+
+        Args:
+            path: Where to save the picture too. Its suffix names the format.
+
+        Returns:
+            An (H, W, 3) BGR copy of the image.
+        """
+        shown = self.shown()
+        captions = [f"{name} {score:.0%}" for name, score in zip(shown.names, shown.confidence)]
+        colours = [class_colour(class_id) for class_id in shown.class_id]
+        picture = draw_boxes(self.image, shown.xyxy, colours, captions)
         if path is not None:
-            write_image(path, picture)
+            write_image(output_path(path), picture)
         return picture
 
-    def to_dicts(self) -> list[dict[str, Any]]:
+    def to_dicts(self) -> list[JsonObject]:
         """The objects of AlexeyAB's JSON output, with `xyxy` added, and `path` for a WordTree."""
-        keys = ("center_x", "center_y", "width", "height")
-        columns = (
-            self.class_id.tolist(),
-            self.paths,
-            *(a.astype(float).round(6).tolist() for a in (self.relative, self.confidence)),
-        )
-        return [
-            {"class_id": class_id, "name": path[-1], "relative_coordinates": dict(zip(keys, box)), "confidence": score}
-            | {"xyxy": xyxy}
-            | ({"path": path} if self.tree else {})
-            for class_id, path, box, score, xyxy in zip(*columns, self.xyxy.astype(float).round(2).tolist())
-        ]
+        relative = self.relative.astype(float).round(6).tolist()
+        confidence = self.confidence.astype(float).round(6).tolist()
+        xyxy = self.xyxy.astype(float).round(2).tolist()
+        objects = []
+        for row, (class_id, path) in enumerate(zip(self.class_id.tolist(), self.paths)):
+            entry = JsonObject(
+                class_id=class_id,
+                name=path[-1],
+                relative_coordinates=dict(zip(("center_x", "center_y", "width", "height"), relative[row])),
+                confidence=confidence[row],
+                xyxy=xyxy[row],
+            )
+            if self.tree:
+                entry["path"] = path
+            objects.append(entry)
+        return objects
 
     def to_json(self) -> str:
+        """`to_dicts` as JSON text."""
         return json.dumps(self.to_dicts(), ensure_ascii=False)
 
-    def to_supervision(self) -> Any:
+    def to_supervision(self) -> "supervision.Detections":
         """The same detections as a `supervision.Detections`. That package is not installed with this one."""
         import supervision
 

@@ -1,33 +1,33 @@
-"""A WordTree's scores, computed only for the predictors whose objectness passes the threshold."""
+"""A WordTree's scores, from the (P, nodes) logits and the (P,) objectness of P predictors."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from darknet_py.dialect import DIALECTS
+from darknet_py.dialect import Dialect
+from darknet_py.formats.trees import Tree
 from darknet_py.heads.wordtree import WordTree
-from darknet_py.model_info import ModelInfo
-
-if TYPE_CHECKING:
-    from darknet_py.inference.detector import Selection
+from darknet_py.inference.threads import fork_safe
 
 _wordtree = lru_cache(4)(WordTree)
 
 
+@fork_safe
 @torch.inference_mode()
-def tree_candidates(
-    info: ModelInfo, logits: np.ndarray, objectness: np.ndarray, selection: "Selection"
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The predictor, class and score of each candidate above the threshold."""
-    tree, rows = _wordtree(info.tree), np.flatnonzero(objectness > selection.thresh)
-    passed, sureness = torch.from_numpy(logits[rows]), torch.from_numpy(objectness[rows])
-    if selection.class_map is None:
-        classes, scores = (
-            part.numpy() for part in tree.choose(passed, sureness, DIALECTS[info.dialect], selection.hier)
-        )
-        return rows[scores > selection.thresh], classes[scores > selection.thresh], scores[scores > selection.thresh]
-    scores = (tree.absolute(tree.softmax(passed))[:, list(selection.class_map)] * sureness[:, None]).numpy()
-    which, classes = np.nonzero(scores > selection.thresh)
-    return rows[which], classes, scores[which, classes]
+def best_nodes(
+    tree: Tree, logits: np.ndarray, objectness: np.ndarray, dialect: Dialect, hier: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The (P,) nodes at which the dialect's walk down the tree stops, and their (P,) scores."""
+    nodes, scores = _wordtree(tree).choose(torch.from_numpy(logits), torch.from_numpy(objectness), dialect, hier)
+    return nodes.numpy(), scores.numpy()
+
+
+@fork_safe
+@torch.inference_mode()
+def of_nodes(tree: Tree, logits: np.ndarray, objectness: np.ndarray, nodes: Sequence[int]) -> np.ndarray:
+    """The (P, len(nodes)) scores of given nodes: absolute probability times objectness."""
+    wordtree = _wordtree(tree)
+    probabilities = wordtree.absolute(wordtree.softmax(torch.from_numpy(logits)))
+    return probabilities[:, list(nodes)].numpy() * objectness[:, None]

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,20 +17,23 @@ from darknet_py.errors import DarknetError
 from darknet_py.formats.labels import format_labels, label_candidates
 from darknet_py.images.io import write_image
 from darknet_py.inference.results import Detections
-from darknet_py.inference.sources import files_of, open_video
+from darknet_py.inference.sources import files_of, open_video, opencv_name
 from darknet_py.notices import notice
 
 Feed = Callable[[Detections], object]
+CODECS = {".avi": "MJPG", ".webm": "VP80"}  # and otherwise mp4v
 
 
 def spare_inputs(sources: Iterable[str], outputs: Iterable[PathLike]) -> None:
     """Refuse, before anything is written, an output file that is an input, or an output folder that holds one."""
     taken = {Path(output).resolve(): output for output in outputs if Path(output).exists()}
-    for source in sources if taken else ():
+    if not taken:
+        return
+    for source in sources:
         inputs: list[Path] = []
         with suppress(DarknetError):  # reported when its turn comes
             inputs = [Path(source), *files_of(source)]
-        for path in (path for path in inputs if path.is_file()):
+        for path in filter(Path.is_file, inputs):
             for clash in taken.keys() & {path.resolve(), path.resolve().parent}:
                 raise DarknetError(
                     f"{taken[clash]}: writing there would replace the input {path}. Name another output."
@@ -65,10 +67,14 @@ def to_csv(path: PathLike) -> Iterator[Feed]:
     with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         table = csv.writer(file)
         table.writerow(["source", "frame", "class_id", "name", "confidence", "left", "top", "right", "bottom"])
-        yield lambda found: table.writerows(
-            [text(found.source or ""), found.frame, class_id, text(name), f"{score:.6f}", *(f"{v:.2f}" for v in box)]
-            for class_id, name, score, box in zip(found.class_id, found.names, found.confidence, found.xyxy)
-        )
+
+        def feed(found: Detections) -> None:
+            source = text(found.source or "")
+            for class_id, name, score, box in zip(found.class_id, found.names, found.confidence, found.xyxy):
+                edges = [f"{edge:.2f}" for edge in box]
+                table.writerow([source, found.frame, class_id, text(name), f"{score:.6f}", *edges])
+
+        yield feed
 
 
 @contextmanager
@@ -80,16 +86,21 @@ def to_labels() -> Iterator[Feed]:
         if found.source is None or found.frame is not None:
             raise DarknetError("Labels are saved beside image files, so not for videos or arrays.")
         candidates = label_candidates(found.source)
-        if existing := [path for path in candidates if path.exists()]:
+        existing = [path for path in candidates if path.exists()]
+        if existing:
             kept.append(existing[0])
             return
-        best = found[np.sort(np.unique(found.xyxy, axis=0, return_index=True)[1])].clipped()
+        _, first_of_each_box = np.unique(found.xyxy, axis=0, return_index=True)
+        best = found[np.sort(first_of_each_box)].clipped()
         rows = np.c_[best.class_id, best.relative]
-        write_text(next(path for path in candidates if path.parent.is_dir()), format_labels(rows[rows[:, 3:].all(1)]))
+        has_area = rows[:, 3:].all(1)
+        target = next(path for path in candidates if path.parent.is_dir())
+        write_text(target, format_labels(rows[has_area]))
 
     yield feed
     if kept:
-        notice(f"{len(kept):,} images already have labels, which were left as they are. The first is {kept[0]}.")
+        message = f"{len(kept):,} images already have labels, which were left as they are. The first is {kept[0]}."
+        notice(message, "labels-kept")
 
 
 @contextmanager
@@ -108,17 +119,17 @@ def to_pictures(folder: PathLike) -> Iterator[Feed]:
     """In a folder, a picture for each image and a video for each video, named after it."""
     name_of = _namer(Path(folder))
     with _in_background() as later, ExitStack() as video:
-        film: Feed | None = None
+        feed_video: Feed | None = None
 
         def feed(found: Detections) -> None:
-            nonlocal film
+            nonlocal feed_video
             if found.frame is None:
                 later(found.draw, f"{name_of(found)}.jpg")
                 return
-            if not found.frame or not film:
+            if not found.frame or not feed_video:
                 video.close()
-                film = video.enter_context(to_video(f"{name_of(found)}.mp4"))
-            film(found)
+                feed_video = video.enter_context(to_video(f"{name_of(found)}.mp4"))
+            feed_video(found)
 
         yield feed
 
@@ -141,18 +152,20 @@ def to_crops(folder: PathLike) -> Iterator[Feed]:
 def to_video(path: PathLike) -> Iterator[Feed]:
     """The drawn frames, at the size and rate of the first."""
     with ExitStack() as stack:
-        writer, size, frames, draft = cv2.VideoWriter(), (0, 0), 0, Path()
+        writer = cv2.VideoWriter()
+        size = (0, 0)
+        frames = 0
+        draft = Path()
 
         def feed(found: Detections) -> None:
             nonlocal size, frames, draft
             if not frames:
                 _spare_source(found, Path(path))
-                codec = cv2.VideoWriter.fourcc(
-                    *{".avi": "MJPG", ".webm": "VP80"}.get(Path(path).suffix.lower(), "mp4v")
-                )
-                draft, size = stack.enter_context(atomic(path)), found.size
+                codec = cv2.VideoWriter.fourcc(*CODECS.get(Path(path).suffix.lower(), "mp4v"))
+                draft = stack.enter_context(atomic(path))
+                size = found.size
                 stack.callback(writer.release)
-                if not writer.open(os.fsencode(draft), codec, found.fps or 25, size):  # type: ignore[call-overload]
+                if not writer.open(opencv_name(draft), codec, found.fps or 25, size):
                     raise DarknetError(f"{path}: this video cannot be written. End the name in .mp4 or .avi.")
             writer.write(cv2.resize(found.draw(), size))
             frames += 1
@@ -171,7 +184,10 @@ def _frame_count(video: Path) -> float:
 
 
 def _spare_source(found: Detections, target: Path) -> None:
-    if found.source and target.resolve() in (source := Path(found.source).resolve(), source.parent):
+    if not found.source:
+        return
+    source = Path(found.source).resolve()
+    if target.resolve() in (source, source.parent):
         raise DarknetError(f"{target}: writing there would replace the input {found.source}. Name another output.")
 
 

@@ -1,10 +1,15 @@
-"""Built engines on disk. An entry is a folder that appears whole or not at all, and is checked each time it is read."""
+"""Built engines on disk. An entry is a folder that appears whole or not at all, and is checked each time it is read.
+
+Windows cannot rename a folder while a file in it is open. So an entry is published before it is opened, and it is
+renamed before it is deleted, which leaves one that is in use whole.
+"""
 
 import json
 import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,14 +17,14 @@ from typing import Any
 
 import xxhash
 
-from darknet_py._utils.downloads import cache_folder
+from darknet_py._utils.files import cache_folder
 from darknet_py._utils.hashing import digest
 from darknet_py.errors import DarknetError
 
 LIMIT_MB = 4096  # unless DARKNET_PY_CACHE_MB says otherwise
 ABANDONED_SECONDS = 3600
-NOTES = "notes.json"
-DRAFT = ".draft"
+METADATA = "metadata.json"  # after a first line with its own checksum
+DRAFT = ".draft"  # the suffix of a folder that is not an entry yet, or not any more
 
 
 def folder() -> Path:
@@ -27,6 +32,7 @@ def folder() -> Path:
 
 
 def limit() -> int:
+    """The most bytes that all entries may take."""
     text = os.environ.get("DARKNET_PY_CACHE_MB") or str(LIMIT_MB)
     if not text.isdecimal():
         raise DarknetError(f"DARKNET_PY_CACHE_MB is a number of megabytes, such as {LIMIT_MB}, not '{text}'.")
@@ -34,69 +40,100 @@ def limit() -> int:
 
 
 def key_of(*parts: object) -> str:
-    """A name for whatever these JSON values shape. This package's own code counts too, since it does the shaping."""
+    """An entry's name: a hash of these JSON values and of this package's source, which builds the entry."""
     summary = xxhash.xxh3_128(json.dumps(parts, default=str).encode())
-    for source in sorted(Path(__file__).parents[2].rglob("*.py")):
+    package = Path(__file__).parents[2]
+    for source in sorted(package.rglob("*.py")):
         summary.update(source.read_bytes())
     return summary.hexdigest()
 
 
 def read(key: str) -> dict[str, Any] | None:
-    """The notes of an entry whose every byte is as it was written. Any other entry is removed."""
+    """The metadata of an entry whose every byte is as it was written. A damaged entry is removed."""
     entry = folder() / key
+    if not os.path.isdir(entry):  # noqa: PTH112 - Path.is_dir raises where the folder may not be read
+        return None
     try:
-        seal, text = (entry / NOTES).read_bytes().split(b"\n", 1)
-        if seal.decode() == xxhash.xxh3_128_hexdigest(text):
-            sealed = json.loads(text)
-            if all(digest(entry / name) == expected for name, expected in sealed["files"].items()):
-                with suppress(OSError):
-                    os.utime(entry)  # the least recently used go first
-                return dict(sealed["notes"])
+        metadata = _verified_metadata(entry)
     except (OSError, ValueError, DarknetError):
-        pass
-    discard(key)
-    return None
+        discard(key)
+        return None
+    with suppress(OSError):  # the cache may be another user's
+        os.utime(entry)  # the least recently used go first
+    return metadata
+
+
+def _verified_metadata(entry: Path) -> dict[str, Any]:
+    checksum, text = (entry / METADATA).read_bytes().split(b"\n", 1)
+    if checksum.decode() != xxhash.xxh3_128_hexdigest(text):
+        raise ValueError("damaged metadata")
+    stored = json.loads(text)
+    if any(digest(entry / name) != expected for name, expected in stored["digests"].items()):
+        raise ValueError("a damaged file")
+    return dict(stored["metadata"])
 
 
 def discard(key: str) -> None:
-    shutil.rmtree(folder() / key, ignore_errors=True)
+    """Remove an entry, unless it is in use on Windows or is not ours to remove."""
+    with suppress(OSError):
+        removed = (folder() / key).rename(_new_draft_path())
+        shutil.rmtree(removed)
 
 
 @contextmanager
 def draft() -> Iterator[Path]:
     """A folder to build in: beside the entries, or among the temporary files if the cache cannot be written."""
+    path = _new_draft_path()
     try:
-        folder().mkdir(parents=True, exist_ok=True)
-        path = tempfile.mkdtemp(DRAFT, dir=folder())
+        path.mkdir(parents=True)  # unlike mkdtemp, it follows the umask
     except OSError:
-        path = tempfile.mkdtemp(DRAFT)
+        path = Path(tempfile.mkdtemp(DRAFT))
     try:
-        yield Path(path)
+        yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def publish(built: Path, key: str, notes: dict[str, Any]) -> None:
-    """Make a draft the entry of that key, if there is room and no other process was first."""
-    with suppress(OSError):
-        if built.parent == folder() and _size(built) <= limit():
-            files = {path.name: digest(path) for path in built.iterdir()}
-            text = json.dumps({"files": files, "notes": notes}, default=str).encode()
-            (built / NOTES).write_bytes(xxhash.xxh3_128_hexdigest(text).encode() + b"\n" + text)
-            built.rename(folder() / key)
-            _trim()
+def publish(built: Path, key: str, metadata: dict[str, Any]) -> Path | None:
+    """Make a draft, none of whose files is open, the entry of that key.
+
+    Returns:
+        The entry's folder. None if the draft stays where it is: there is no room, or another process was first.
+    """
+    try:
+        if built.parent != folder() or _size(built) > limit():
+            return None
+        digests = {path.name: digest(path) for path in built.iterdir()}
+        text = json.dumps({"digests": digests, "metadata": metadata}, default=str).encode()
+        (built / METADATA).write_bytes(xxhash.xxh3_128_hexdigest(text).encode() + b"\n" + text)
+        for name in digests:  # onnx writes files that only their owner can read
+            shutil.copymode(built / METADATA, built / name)
+        entry = built.rename(folder() / key)
+    except OSError:
+        return None
+    with suppress(OSError):  # another process may be evicting too
+        _evict(spared=entry)
+    return entry
+
+
+def _new_draft_path() -> Path:
+    return folder() / f"{uuid.uuid4().hex}{DRAFT}"
 
 
 def _size(entry: Path) -> int:
     return sum(path.stat().st_size for path in entry.iterdir())
 
 
-def _trim() -> None:
-    room = limit()
-    for used, entry in sorted(((path.stat().st_mtime, path) for path in folder().iterdir()), reverse=True):
-        with suppress(OSError):  # another process may be trimming too
-            if entry.suffix == DRAFT and time.time() < used + ABANDONED_SECONDS:
-                continue
-            room -= _size(entry)
-            if room < 0 or entry.suffix == DRAFT:
-                shutil.rmtree(entry)
+def _evict(spared: Path) -> None:
+    """Remove abandoned drafts, and the least recently used entries that pass the limit."""
+    room = limit() - _size(spared)
+    last_used = {path: path.stat().st_mtime for path in folder().iterdir() if path != spared}
+    for path in sorted(last_used, key=last_used.__getitem__, reverse=True):
+        if path.suffix == DRAFT:
+            if time.time() > last_used[path] + ABANDONED_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+            continue
+        with suppress(OSError):
+            room -= _size(path)
+        if room < 0:
+            discard(path.name)

@@ -11,18 +11,19 @@ from darknet_py.errors import DarknetError
 from darknet_py.inference.engines.base import EngineSpec
 from darknet_py.inference.sources import Item, items
 
-MOST = 100
+MOST_IMAGES = 100
 
 
 class Calibration(NamedTuple):
     items: list[Item]
-    digests: list[str]
+    digests: list[str]  # of each image's contents, for the cache's key
 
 
-def calibration_images(request: EngineSpec) -> Calibration:
-    if request.precision != "int8":
+def calibration_images(spec: EngineSpec) -> Calibration:
+    """The first images of `spec.calibration`. Any other precision than int8 takes none."""
+    if spec.precision != "int8":
         return Calibration([], [])
-    chosen = [] if request.calibration is None else list(islice(items(request.calibration), MOST))
+    chosen = [] if spec.calibration is None else list(islice(items(spec.calibration), MOST_IMAGES))
     if not chosen:
         raise DarknetError("int8 needs typical images to calibrate on. Name a folder or list with --calibration.")
     for item in chosen:
