@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,16 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    help = "run tests/gpu on this alone, without OpenVINO or the COCO library"
+    parser.addoption("--gpu", choices=["real", "T4", "H100", "MPS"], help=help)
+
+
+def pytest_configure(config):
+    if config.getoption("gpu"):
+        sys.modules.update(openvino=None, faster_coco_eval=None, pycocotools=None)  # importing one now fails
 
 
 @pytest.fixture(scope="session")

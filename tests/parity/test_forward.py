@@ -18,6 +18,18 @@ def test_original_cfg_matches_darknet(shared, tmp_path, name):
     assert_matches_recording(name, recordings.cfg_of(name), tmp_path)
 
 
+@pytest.mark.parametrize("name", recordings.LOCAL_NETWORKS)
+def test_the_checkout_alone_matches_darknet(tmp_path, name):
+    assert_matches_recording(name, recordings.local_cfg_of(name), tmp_path)
+
+
+def test_the_checkouts_recordings_are_unchanged_copies(shared):
+    copies = [path for path in recordings.LOCAL.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    assert len(copies) > 60
+    for path in copies:
+        assert path.read_bytes() == (shared / "reference" / path.relative_to(recordings.LOCAL)).read_bytes(), path
+
+
 def test_wild_cfgs_build_or_are_refused_with_the_cause(shared):
     causes = {
         "12": ["groups=512", "768"],

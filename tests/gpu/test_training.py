@@ -1,0 +1,45 @@
+"""Training, scoring and resuming on a GPU."""
+
+import math
+from pathlib import Path
+
+import pytest
+
+from darknet_py.training import train
+from support.toys import CLASSIFIER, REGION, YOLO, conv, toy_cfg, toy_class_data, toy_data
+
+YOLOV1 = f"{conv(4)} [connected] output=56 activation=linear [detection] classes=4 coords=4 side=2 num=2 rescore=1"
+LAYERS = {"region": REGION, "yolo": YOLO, "detection": YOLOV1, "softmax": CLASSIFIER}
+
+
+def workers(gpu):
+    """The stand-in cannot see into other processes."""
+    return 0 if gpu.stand_in else 2
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("head", LAYERS)
+def test_training_scoring_and_resuming(gpu, notices, head, precision):
+    data = toy_class_data() if head == "softmax" else toy_data()
+    cfg = toy_cfg(LAYERS[head], "ema_alpha=.9 adam=1" if head == "yolo" else "ema_alpha=.9 clip=1")
+    options = {"precision": precision, "workers": workers(gpu), "verbose": False}
+    stopped = train(data, cfg, seed=1, callback=lambda step: step.iteration == 2, **options)
+    done = train(data, cfg, stopped.weights, score=True, **options)
+    assert len(done.history) == 6 and done.best.exists()
+    assert all(math.isfinite(step.loss) for step in done.history)
+    assert next(done.network.parameters()).device.type == gpu.device.type
+    assert "does not work" not in notices()
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_fine_tuning_follows_the_cpu(gpu, precision):
+    def losses(backup, **options):
+        overrides = {"net.max_batches": 8, "net.batch": 8, "net.subdivisions": 1, "net.burn_in": 100}
+        weights = Path(__file__).parents[1] / "stored/shapes.weights"
+        data = toy_data(backup=backup)
+        done = train(data, "cfg/shapes.cfg", weights, clear=True, overrides=overrides, seed=0, verbose=False, **options)
+        return [step.loss for step in done.history]
+
+    # A GPU jitters colours in floats and the CPU in bytes, so the images differ a little too.
+    expected = losses("cpu", device="cpu", precision="fp32", workers=0)
+    assert losses("gpu", precision=precision, workers=workers(gpu)) == pytest.approx(expected, rel=0.05)
