@@ -47,6 +47,7 @@ root = Group(
         "download": "weights:download",
         "data": "root:data",
         "wordtree": "data:wordtree",
+        "doctor": "doctor:doctor",
     },
     help="Run, train and export Darknet and YOLO models from their original files.",
     epilog=examples_text(
