@@ -1,160 +1,212 @@
-"""The labelled images that a .data file lists, read and checked once, for training and scoring alike."""
+"""The labelled images that a .data file lists. Training, scoring, `check` and anchors all read them here."""
 
-import os
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from darknet_py import official
+from darknet_py.datasets.difficult import difficult_boxes
+from darknet_py.datasets.lists import listed_images
+from darknet_py.datasets.path_labels import classes_of
 from darknet_py.errors import DarknetError, Place, Report, refuse
-from darknet_py.formats.data import Data, read_list, read_names
-from darknet_py.formats.labels import find_labels, label_candidates, read_labels
+from darknet_py.formats.data import Data, read_class_lines
+from darknet_py.formats.labels import Labels, find_labels, label_candidates, read_labels
+from darknet_py.formats.trees import read_map
+from darknet_py.model_info import ModelInfo
 from darknet_py.notices import Remarks, notice
 
+if TYPE_CHECKING:
+    from darknet_py.network import Network
+
 NO_ROWS = np.zeros((0, 5), np.float32)
-MISSING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Images and their labels. Rows are class, centre x, centre y, width, height; a classifier's boxes are zero."""
+    """Images and their labels.
+
+    Attributes:
+        paths: The images.
+        rows: (N, 5) class, centre x, centre y, width and height, for all images end to end. Boxes are relative to
+            the image. An all-zero box labels the whole image, as each of a classifier's rows does.
+        starts: (images + 1,) where each image's rows begin, and lastly their number.
+        weights: (images,) how likely each image is to be drawn in training, relative to the others.
+        difficult: By path, the rows of the boxes that scoring ignores.
+    """
 
     paths: list[str]
-    rows: np.ndarray  # of all images, end to end
-    starts: np.ndarray  # where each image's rows begin, and lastly their number
-    weights: np.ndarray  # how likely each image is to be drawn, relative to the others
+    rows: np.ndarray
+    starts: np.ndarray
+    weights: np.ndarray
+    difficult: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, paths: Iterable[Path | str], labels: Sequence[np.ndarray], weights: Sequence[float]) -> "Samples":
+        """Make samples from each image's path, (N, 5) rows and weight."""
+        rows = np.concatenate([NO_ROWS, *labels])
         starts = np.cumsum([0, *map(len, labels)])
-        return cls(list(map(str, paths)), np.concatenate([NO_ROWS, *labels]), starts, np.array(weights, float))
+        return cls(list(map(str, paths)), rows, starts, np.array(weights, float))
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def labels(self, index: int) -> np.ndarray:
+        """The (N, 5) rows of one image."""
         return self.rows[self.starts[index] : self.starts[index + 1]]
 
 
-def listed_images(data: Data, key: str, report: Report = refuse) -> tuple[list[Path], list[float]]:
-    """The images that exist among those listed under `key`, and the sampling weight of each."""
-    lists = data.lists(key)
-    weights = data.train_weights if key == "train" and data.train_weights else [1.0] * len(lists)
-    if len(weights) != len(lists):
-        raise DarknetError(f"{data.place('train_weights')}: give one weight for each of the {len(lists)} train lists.")
-    images, image_weights = [], []
-    for path, weight in zip(lists, weights):
-        entries = read_list(path)
-        if not entries:
-            report(DarknetError(f"{path}: there are no images in it. List one a line."))
-        missing = []
-        for place, image in entries:
-            if os.path.isfile(image):  # noqa: PTH113 - Path.is_file raises for a name that is too long
-                images.append(image)
-                image_weights.append(weight)
-            else:
-                missing.append(f"{place}: there is no image {image}, from the working directory or near the list.")
-        # Labelling tools keep deleted images in their lists. Many missing ones are a wrong path or a bad copy.
-        if report is refuse and 0 < len(missing) <= MISSING_SHARE * len(entries):
-            notice(f"{missing[0]} {len(missing):,} of the {len(entries):,} are missing, and are left out.")
-            continue
-        for message in missing:
-            report(DarknetError(message))
-    return images, image_weights
+def has_box(rows: np.ndarray) -> np.ndarray:
+    """An (N,) mask of the (N, 5) rows that are boxes, and not labels of a whole image."""
+    return rows[:, 3] > 0
 
 
-def box_samples(data: Data, key: str, classes: int, whole_image_classes: int = 0, report: Report = refuse) -> Samples:
-    """A detector's samples. Boxes must have one of `classes`, and all-zero boxes one of `whole_image_classes`.
+def read_samples(
+    data: Data, key: str, model: "Network | ModelInfo", report: Report = refuse, every_notice: bool = False
+) -> Samples:
+    """Read the images that a .data file lists, with labels that are checked against a model.
 
-    `report` gets each error. By default the first is raised; `check` collects them and goes on.
+    Args:
+        data: The .data file.
+        key: "train" or "valid". Labels of `valid` are only scored, so they may be of whole images, and follow the
+            .data file's `map` if it has one.
+        model: The network, or the `info` of a `Detector` or `Classifier`.
+        report: Gets each error. By default the first is raised; `check` collects them and goes on.
+        every_notice: Give a notice for each image or line, and not one for each kind of problem.
+
+    Returns:
+        The images that exist, and their labels.
     """
-    images, weights = listed_images(data, key, report)
-    labels, missing = [], []
+    detects = model.detects if isinstance(model, ModelInfo) else bool(model.box_heads)
+    if not detects:
+        return class_samples(data, key, model.classes, report, every_notice)
+
+    box_classes = whole_image_classes = model.classes
+    if key == "valid" and data.map:
+        box_classes = len(read_map(official.data_file(data, "map"), model.classes))
+    elif key != "valid" and not isinstance(model, ModelInfo):
+        box_classes = min(head.box_classes for head in model.box_heads)
+        if not getattr(model.box_heads[-1], "tree", None):
+            whole_image_classes = 0
+    return box_samples(data, key, box_classes, whole_image_classes, report, every_notice)
+
+
+def box_samples(
+    data: Data,
+    key: str,
+    classes: int,
+    whole_image_classes: int = 0,
+    report: Report = refuse,
+    every_notice: bool = False,
+) -> Samples:
+    """`read_samples` for a detector. Boxes must have one of `classes`, and all-zero ones of `whole_image_classes`."""
+    images, weights = listed_images(data, key, report, every_notice)
+    mapped = key == "valid" and bool(data.map)
+    rows = []
+    unlabelled = []
     remarks = Remarks()
     for image in images:
-        rows = NO_ROWS
+        labels = Labels(NO_ROWS, [], [])
         try:
-            if file := find_labels(image):
-                rows, places, mended = read_labels(file)
-                for remark, place in mended:
-                    remarks.add(remark, place)
-                check_classes(rows, places, classes, whole_image_classes)
+            file = find_labels(image)
+            if file:
+                labels = read_labels(file, report)
             else:
-                missing.append(image)
+                unlabelled.append(image)
         except DarknetError as error:
             report(error)
-        labels.append(rows)
-
+        _check_classes(labels, classes, whole_image_classes, mapped, report)
+        rows.append(labels.rows)
+        for remark, place in labels.remarks:
+            if every_notice:
+                notice(f"{remark}.", remark.kind, place)
+            else:
+                remarks.add(remark, place)
     remarks.tell()
-    if missing:
-        looked = " or ".join(map(str, label_candidates(missing[0])))
-        if len(missing) == len(images):
-            report(
-                DarknetError(f"{data.place(key)}: no image has a label file. That of {missing[0]} should be {looked}.")
-            )
-        else:
-            notice(
-                f"{len(missing):,} of {len(images):,} {key} images have no label file, and count as background. "
-                f"The first is {missing[0]}: add {looked}, empty if it shows nothing."
-            )
-    return Samples.of(images, labels, weights)
+    if unlabelled:
+        _tell_unlabelled(data, key, unlabelled, len(images), report, every_notice)
+
+    samples = Samples.of(images, rows, weights)
+    if key == "valid" and data.difficult:
+        try:
+            samples = replace(samples, difficult=difficult_boxes(data))
+        except DarknetError as error:
+            report(error)
+    return samples
 
 
-def check_classes(rows: np.ndarray, places: list[Place], classes: int, whole_image_classes: int) -> None:
-    for (label, _, _, width, _), place in zip(rows.tolist(), places):
+def _check_classes(labels: Labels, classes: int, whole_image_classes: int, mapped: bool, report: Report) -> None:
+    for (label, _, _, width, _), place in zip(labels.rows.tolist(), labels.places):
         count = classes if width else whole_image_classes
+        if label < count:
+            continue
         if not count:
-            raise DarknetError(f"{place}: an all-zero box labels the whole image, which needs a head with a tree.")
-        if label >= count:
-            raise DarknetError(
+            message = f"{place}: an all-zero box labels the whole image, which needs a head with a tree."
+            report(DarknetError(message, "whole-image-label"))
+        elif width and mapped:
+            message = (
+                f"{place}: a label has class {label:g}, but the map has {count} lines. "
+                "Remove `map` from the .data file if the labels use the network's own class numbers."
+            )
+            report(DarknetError(message, "class-outside-map"))
+        else:
+            message = (
                 f"{place}: the label has class {label:g}, but the network has only {count} (0 to {count - 1}). "
                 "Raise classes in the cfg, with the filters before each head, or correct the label."
             )
+            report(DarknetError(message, "class-outside-network"))
 
 
-def class_labels(data: Data) -> list[str]:
-    """What marks each of a classifier's classes in a path: the `labels` file, the names, or the folders of `train`."""
+def _tell_unlabelled(
+    data: Data, key: str, unlabelled: list[Path], images: int, report: Report, every_notice: bool
+) -> None:
+    first = unlabelled[0]
+    expected = " or ".join(map(str, label_candidates(first)))
+    if len(unlabelled) == images:
+        message = f"{data.place(key)}: no image has a label file. That of {first} should be {expected}."
+        report(DarknetError(message, "no-label-files"))
+    elif every_notice:
+        for image in unlabelled:
+            file = label_candidates(image)[0]
+            message = f"it has no label file, and counts as background. Add {file}, empty if it shows nothing."
+            notice(message, "no-label-file", Place(image))
+    else:
+        message = (
+            f"{len(unlabelled):,} of {images:,} {key} images have no label file, and count as background. "
+            f"The first is {first}: add {expected}, empty if it shows nothing."
+        )
+        notice(message, "no-label-file", data.place(key))
+
+
+def class_labels(data: Data, classes: int | None = None) -> list[str]:
+    """What marks each of a classifier's classes in a path: the `labels` file, the names, or the folders of `train`.
+
+    `classes` is that of `read_names`. A class that a blank line stands for has the label "".
+    """
     if data.labels or data.names:
-        return read_names(data.file("labels" if data.labels else "names"))
+        file = official.data_file(data, "labels" if data.labels else "names")
+        return read_class_lines(file, classes or data.classes)
     folder = data.lists("train" if data.train else "valid")[0]
     if not folder.is_dir():
         raise DarknetError(f"{data.path}: add a `labels` line, or name a folder that holds one folder for each class.")
     return sorted(path.name for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
 
 
-def class_samples(data: Data, key: str, classes: int, report: Report = refuse) -> Samples:
-    """A classifier's samples. An image's folder decides, or else its file name, or else the folders above."""
-    labels = class_labels(data)
+def class_samples(data: Data, key: str, classes: int, report: Report = refuse, every_notice: bool = False) -> Samples:
+    """`read_samples` for a classifier with that many outputs. Each image has one row, with an all-zero box."""
+    labels = class_labels(data, classes)
     if len(labels) > classes:
         raise DarknetError(f"{data.path}: there are {len(labels)} labels, but the network has only {classes} outputs.")
-    numbers = {label: number for number, label in enumerate(labels)}
-    if len(numbers) < len(labels):
-        twice = Counter(labels).most_common(1)[0][0]
-        raise DarknetError(f"{data.path}: two classes have the label '{twice}'. Give each its own in a labels file.")
-    lengths = sorted({len(label) for label in labels})
+    for label, count in Counter(labels).items():
+        if label and count > 1:
+            raise DarknetError(
+                f"{data.path}: two classes have the label '{label}'. Give each its own in a labels file."
+            )
 
-    def mentioned(text: str) -> set[str]:
-        found = {
-            part for n in lengths for start in range(len(text) - n + 1) if (part := text[start : start + n]) in numbers
-        }
-        return {label for label in found if not any(label in other for other in found - {label})}  # "cat" in "cattle"
-
-    def label_of(image: Path) -> int:
-        if image.parent.name in numbers:
-            return numbers[image.parent.name]
-        words = {word for word in re.split(r"[\W_]+", image.stem) if word in numbers}
-        found = (
-            words if len(words) == 1 else next(filter(None, map(mentioned, [image.stem, *image.parts[-2::-1]])), set())
-        )
-        if len(found) != 1:
-            named = f"the labels {', '.join(sorted(found))}" if found else "no label"
-            report(DarknetError(f"{image}: its path holds {named}. Put it in a folder that is named after its class."))
-        return numbers[min(found)] if found else 0
-
-    images, weights = listed_images(data, key, report)
+    images, weights = listed_images(data, key, report, every_notice)
     rows = np.zeros((len(images), 1, 5), np.float32)
-    rows[:, 0, 0] = [label_of(image) for image in images]
+    rows[:, 0, 0] = classes_of(images, labels, report)
     return Samples.of(images, list(rows), weights)

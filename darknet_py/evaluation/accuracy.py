@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darknet_py._utils import limits
-from darknet_py._utils.files import PathLike, read_lines
-from darknet_py.datasets.samples import Samples, class_samples
+from darknet_py._utils.files import PathLike
+from darknet_py.datasets.samples import Samples, read_samples
+from darknet_py.datasets.validation import ranked_classes
 from darknet_py.dialect import Fit
-from darknet_py.errors import DarknetError, excerpt
 from darknet_py.evaluation.inputs import as_data, stills, with_progress
 from darknet_py.formats.data import Data
 from darknet_py.inference.classifier import Classifier
@@ -19,24 +18,35 @@ from darknet_py.notices import notice
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Accuracy:
-    """A classifier's scores, as fractions."""
+    """A classifier's scores, as fractions.
 
-    ranks: np.ndarray  # of each image's true class, from 0; `top` if it is not among the best
+    Attributes:
+        ranks: (images,) the rank of each image's true class, from 0; `top` if it is not among the best.
+        top: The k of top-k.
+        fit: How the images were brought to the network's size.
+    """
+
+    ranks: np.ndarray
     top: int
     fit: Fit
 
     @property
     def top1(self) -> float:
+        """The share of images whose true class came first."""
         return float(np.mean(self.ranks == 0))
 
     @property
     def topk(self) -> float:
+        """The share of images whose true class was among the best `top`."""
         return float(np.mean(self.ranks < self.top))
 
     def lines(self) -> Iterator[str]:
         """Darknet's console lines: the figures so far, after each image."""
-        for index, (first, within) in enumerate(zip(np.cumsum(self.ranks == 0), np.cumsum(self.ranks < self.top))):
-            yield f"{index}: top 1: {first / (index + 1):f}, top {self.top}: {within / (index + 1):f}"
+        images = np.arange(1, len(self.ranks) + 1)
+        running_top1 = np.cumsum(self.ranks == 0) / images
+        running_topk = np.cumsum(self.ranks < self.top) / images
+        for index, (top1, topk) in enumerate(zip(running_top1, running_topk)):
+            yield f"{index}: top 1: {top1:f}, top {self.top}: {topk:f}"
 
     def __repr__(self) -> str:
         return f"<Accuracy: {self} over {len(self.ranks):,} images>"
@@ -48,33 +58,40 @@ class Accuracy:
 def evaluate_classifier(
     classifier: Classifier, data: Data | PathLike, top: int | None = None, samples: Samples | None = None
 ) -> Accuracy:
-    """Score a classifier on the `valid` images of a .data file, or on `samples` that are already read.
+    """Score a classifier by top-1 and top-k accuracy.
 
-    `top` is by default the .data file's. Images are fitted as in the dialect's `classifier valid`, unless a fit was
-    asked for.
+    Images are fitted as in the dialect's `classifier valid`, unless the classifier was given a fit.
+
+    Args:
+        classifier: The model.
+        data: A .data file, whose `valid` images are scored.
+        top: The k of top-k. By default the .data file's `top`.
+        samples: The `valid` samples, if they are already read.
+
+    Returns:
+        The accuracies, and the rank of each image's true class.
     """
-    data, model, info = as_data(data), copy.copy(classifier), classifier.info
-    if model.fit == info.fit and info.fit_reason != "as asked":
-        model.fit = model.dialect.valid_fit
-    top, among = top or data.top, _ranked_classes(model, data)
-    samples = class_samples(data, "valid", info.classes) if samples is None else samples
-    results = with_progress(model.stream(stills(samples.paths), top, among=among), len(samples))
+    data = as_data(data)
+    info = classifier.info
+    top = top or data.top
+    fit = classifier.fit
+    if fit == info.fit and info.fit_source != "asked":
+        fit = classifier.dialect.valid_fit
+    ranked = ranked_classes(data, info.tree, len(classifier.names))
+    if samples is None:
+        samples = read_samples(data, "valid", info)
+
     labels = samples.rows[samples.starts[:-1], 0].astype(int)
-    if unranked := int(np.sum(~np.isin(labels, among))):
-        notice(f"{unranked:,} of {len(labels):,} images count as wrong, since their class is no leaf or has no name.")
-    ranks = [np.flatnonzero(best.class_id == label).min(initial=top) for best, label in zip(results, labels)]
-    return Accuracy(np.array(ranks), top, model.fit)
+    unranked = np.count_nonzero(~np.isin(labels, ranked))
+    if unranked:
+        message = f"{unranked:,} of {len(labels):,} images count as wrong, since their class is no leaf or has no name."
+        notice(message, "unranked-class", data.place("valid"))
 
-
-def _ranked_classes(model: Classifier, data: Data) -> list[int]:
-    """The named classes; of a WordTree, only its leaves or the nodes that the .data file's `leaves` lists."""
-    tree, named = model.info.tree, range(len(model.names))
-    if not data.leaves:
-        return [node for node in named if not tree or tree.leaves[node]]
-    if not tree:
-        raise DarknetError(f"{data.place('leaves')}: {model.cfg} has no tree, and so no leaves. Remove this line.")
-    nodes = set(tree.names)
-    leaves = {name: place for place, name in read_lines(data.file("leaves"), limits.LABEL_BYTES)}
-    if unknown := next((name for name in leaves if name not in nodes), None):
-        raise DarknetError(f"{leaves[unknown]}: the tree has no node {excerpt(unknown)}. Spell it as the tree does.")
-    return [node for node in named if tree.names[node] in leaves]
+    classifier = copy.copy(classifier)
+    classifier.fit = fit
+    results = classifier.stream(stills(samples.paths), top, among=ranked)
+    ranks = []
+    for result, label in zip(with_progress(results, len(samples)), labels):
+        best_classes = result.class_id.tolist()
+        ranks.append(best_classes.index(label) if label in best_classes else top)
+    return Accuracy(np.array(ranks), top, fit)

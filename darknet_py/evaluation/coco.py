@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from darknet_py._utils.files import PathLike
 from darknet_py.boxes import to_xyxy
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations
-from darknet_py.evaluation.inputs import Scored, as_data, valid_images
-from darknet_py.evaluation.result_files import coco_records
+from darknet_py.evaluation.inputs import Scorer, Truths, valid_images
+from darknet_py.evaluation.result_files import Record, coco_records
 from darknet_py.formats.coco import Coco
 from darknet_py.formats.data import Data
 from darknet_py.images.io import Size
 from darknet_py.inference.detector import Detector
+
+if TYPE_CHECKING:
+    from faster_coco_eval import COCO
 
 SIZES = ("small", "medium", "large")
 # Measure, IoU, area and most detections, in the order of COCOeval.stats.
@@ -29,7 +30,13 @@ FIGURES = [
 
 @dataclass(frozen=True)
 class CocoEvaluation:
-    stats: tuple[float, ...]  # as pycocotools': fractions, or −1 where there is no object of that size
+    """A detector's scores by COCO's rules.
+
+    Attributes:
+        stats: The twelve figures in pycocotools' order: fractions, or −1 where there is no object of that size.
+    """
+
+    stats: tuple[float, ...]
 
     @property
     def map(self) -> float:
@@ -38,10 +45,12 @@ class CocoEvaluation:
 
     @property
     def map50(self) -> float:
+        """AP at an IoU of 0.5."""
         return self.stats[1]
 
     @property
     def map75(self) -> float:
+        """AP at an IoU of 0.75."""
         return self.stats[2]
 
     def __str__(self) -> str:
@@ -55,32 +64,44 @@ class CocoEvaluation:
 def evaluate_coco(
     detector: Detector, data: Data | PathLike, annotations: PathLike | None = None, *, hier: float = 0.5
 ) -> CocoEvaluation:
-    """Score the detections that `write_results` writes, against a COCO instances file or else against the labels.
+    """Score the detections that `write_results` writes, by COCO's rules.
 
-    Labels have no masks, so a box's own area decides its size, and difficult objects are taken for crowds.
+    Args:
+        detector: The model.
+        data: A .data file, whose `valid` images are scored.
+        annotations: A COCO instances file. Without one the labels are the truths. They have no masks, so a box's own
+            area decides its size, and difficult objects are taken for crowds.
+        hier: Stops the walk down a WordTree.
+
+    Returns:
+        COCO's twelve figures.
     """
-    data = as_data(data)
-    scored = Scored.of(detector, data)
+    scorer = Scorer(detector, data)
     if annotations:
-        paths, known = valid_images(data), read_annotations(annotations)
-        truths, labels = _renumbered(known, coco_ids(paths, scored.names, known)), None
+        paths = valid_images(scorer.data)
+        coco = read_annotations(annotations)
+        truths = _renumbered(coco, coco_ids(paths, scorer.names, coco))
+        labels = None
     else:
-        samples = scored.samples(data)
-        paths, truths, labels = samples.paths, [], scored.truths(data, samples)
+        samples = scorer.samples()
+        paths = samples.paths
+        truths = []  # filled below, as each image's size becomes known
+        labels = scorer.truths(samples)
 
-    numbers = Ids(range(1, len(paths) + 1), range(1, len(scored.names) + 1))
-    records: list[dict[str, Any]] = []
-    results = scored.detect(paths, detector.dialect.valid_thresh, detector.dialect.valid_nms, hier)
+    ids = Ids(range(1, len(paths) + 1), range(1, len(scorer.names) + 1))
+    detections: list[Record] = []
+    results = scorer.detect(paths, detector.dialect.valid_thresh, detector.dialect.valid_nms, hier)
     for image, found in enumerate(results, 1):
-        records += coco_records(found, image, numbers.categories)
+        detections += coco_records(found, image, ids.categories)
         if labels:
-            truths += _from_labels(image, found.size, *next(labels))
-    return CocoEvaluation(_stats(truths, records, numbers))
+            truths += _from_labels(image, found.size, next(labels))
+    return CocoEvaluation(_stats(truths, detections, ids))
 
 
-def _renumbered(annotations: Coco, ids: Ids) -> list[dict[str, Any]]:
+def _renumbered(annotations: Coco, ids: Ids) -> list[Record]:
     """The boxes of our images and classes, with ids that count from 1: the file's own may be text."""
-    images, categories = ({id_: number for number, id_ in enumerate(part, 1)} for part in ids)
+    images = {id_: number for number, id_ in enumerate(ids.images, 1)}
+    categories = {id_: number for number, id_ in enumerate(ids.categories, 1)}
     truths = [
         _truth(images[box.image], categories[box.category], box.bbox, box.crowd, box.area)
         for box in annotations.boxes or ()
@@ -91,28 +112,40 @@ def _renumbered(annotations: Coco, ids: Ids) -> list[dict[str, Any]]:
     return truths
 
 
-def _from_labels(image: int, size: Size, plain: np.ndarray, difficult: np.ndarray) -> Iterator[dict[str, Any]]:
-    for rows, crowd in ((plain, False), (difficult, True)):
-        for class_id, (left, top, right, bottom) in zip(rows[:, 0], to_xyxy(rows[:, 1:]) * (size * 2)):
+def _from_labels(image: int, size: Size, truths: Truths) -> Iterator[Record]:
+    width, height = size
+    for rows, crowd in ((truths.ordinary, False), (truths.difficult, True)):
+        corners = to_xyxy(rows[:, 1:]) * (width, height, width, height)
+        for class_id, (left, top, right, bottom) in zip(rows[:, 0], corners):
             yield _truth(image, int(class_id) + 1, (left, top, right - left, bottom - top), crowd)
 
 
-def _truth(image: int, category: int, box: Sequence[float], crowd: bool, area: float | None = None) -> dict[str, Any]:
-    record = {"image_id": image, "category_id": category, "bbox": list(map(float, box)), "iscrowd": int(crowd)}
-    return record if area is None else record | {"area": area}
+def _truth(image: int, category: int, box: Sequence[float], crowd: bool, area: float | None = None) -> Record:
+    record: Record = {"image_id": image, "category_id": category, "bbox": list(map(float, box)), "iscrowd": int(crowd)}
+    if area is not None:
+        record["area"] = area
+    return record
 
 
-def _stats(truths: Sequence[dict[str, Any]], records: list[dict[str, Any]], ids: Ids) -> tuple[float, ...]:
-    from faster_coco_eval import COCO, COCOeval_faster
+def _stats(truths: list[Record], detections: list[Record], ids: Ids) -> tuple[float, ...]:
+    from faster_coco_eval import COCOeval_faster
 
-    def dataset(boxes: Sequence[dict[str, Any]]) -> Any:
-        for number, box in enumerate(boxes, 1):
-            box.update(id=number, area=box.get("area", box["bbox"][2] * box["bbox"][3]), iscrowd=box.get("iscrowd", 0))
-        images, categories = ([{"id": id_} for id_ in part] for part in ids)
-        return COCO({"images": images, "categories": categories, "annotations": boxes})
-
-    evaluator = COCOeval_faster(dataset(truths), dataset(records), "bbox")
+    evaluator = COCOeval_faster(_dataset(truths, ids), _dataset(detections, ids), "bbox")
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()
     return tuple(map(float, evaluator.stats[: len(FIGURES)]))
+
+
+def _dataset(boxes: list[Record], ids: Ids) -> "COCO":
+    """The library's form of these boxes, which gain the keys that it needs."""
+    from faster_coco_eval import COCO
+
+    for number, box in enumerate(boxes, 1):
+        _, _, width, height = box["bbox"]
+        box["id"] = number
+        box.setdefault("area", width * height)
+        box.setdefault("iscrowd", 0)
+    images = [{"id": id_} for id_ in ids.images]
+    categories = [{"id": id_} for id_ in ids.categories]
+    return COCO({"images": images, "categories": categories, "annotations": boxes})

@@ -6,31 +6,45 @@ from dataclasses import dataclass
 import numpy as np
 
 from darknet_py._utils.files import PathLike
-from darknet_py.evaluation.inputs import Scored, as_data, stills, with_progress
+from darknet_py.evaluation.inputs import Scorer, stills, with_progress
 from darknet_py.evaluation.matching import nearest
 from darknet_py.formats.data import Data
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.proposals import stream_proposals
 
-OBJECTNESS, NMS, IOU = 0.001, 0.4, 0.5  # fixed in Darknet
+# Fixed in Darknet's `detector recall`.
+MIN_OBJECTNESS = 0.001
+NMS = 0.4
+IOU_THRESH = 0.5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Recall:
-    totals: np.ndarray  # (images, 4) running sums of truths found, truths, proposals, and each truth's best IoU
+    """How well a detector's boxes cover the truths.
+
+    Attributes:
+        totals: (images, 4) running sums of truths found, truths, proposals, and each truth's best IoU.
+    """
+
+    totals: np.ndarray
 
     @property
     def recall(self) -> float:
-        return float(self.totals[-1, 0] / self.totals[-1, 1])
+        """The share of truths that some box covers."""
+        found, truths, _, _ = self.totals[-1]
+        return float(found / truths)
 
     @property
     def proposals(self) -> float:
         """The mean number of boxes in an image."""
-        return float(self.totals[-1, 2] / len(self.totals))
+        _, _, proposals, _ = self.totals[-1]
+        return float(proposals / len(self.totals))
 
     @property
     def average_iou(self) -> float:
-        return float(self.totals[-1, 3] / self.totals[-1, 1])
+        """The mean, over the truths, of the IoU with the nearest box."""
+        _, truths, _, overlap = self.totals[-1]
+        return float(overlap / truths)
 
     def _line(self, index: int) -> str:
         correct, total, proposals, overlap = self.totals[index]
@@ -51,13 +65,21 @@ class Recall:
 
 
 def evaluate_recall(detector: Detector, data: Data | PathLike) -> Recall:
-    """Score the boxes alone, on the `valid` images of a .data file."""
-    data = as_data(data)
-    scored = Scored.of(detector, data)
-    samples = scored.samples(data)
-    labels, images = scored.truths(data, samples), []
-    results = with_progress(stream_proposals(detector, stills(samples.paths), OBJECTNESS, NMS), len(samples))
-    for found, (truths, _) in zip(results, labels):
-        _, best = nearest(truths, np.column_stack([found.class_id, found.relative]), classes_fit=None)
-        images.append((np.sum(best > IOU), len(truths), len(found), best.sum()))
-    return Recall(np.array(images, float).cumsum(0))
+    """Score a detector's boxes alone, whatever their classes.
+
+    Args:
+        detector: The model.
+        data: A .data file, whose `valid` images are scored.
+
+    Returns:
+        The share of truths that some box covers, and the number of boxes that this takes.
+    """
+    scorer = Scorer(detector, data)
+    samples = scorer.samples()
+    results = stream_proposals(detector, stills(samples.paths), MIN_OBJECTNESS, NMS)
+    figures = []
+    for found, truths in zip(with_progress(results, len(samples)), scorer.truths(samples)):
+        rows = np.column_stack([found.class_id, found.relative])
+        _, best_ious = nearest(truths.ordinary, rows, classes_fit=None)
+        figures.append((np.sum(best_ious > IOU_THRESH), len(truths.ordinary), len(found), best_ious.sum()))
+    return Recall(np.array(figures, float).cumsum(0))

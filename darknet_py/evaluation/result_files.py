@@ -12,7 +12,7 @@ import numpy as np
 from darknet_py._utils.files import PathLike, atomic, explained, file_name
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations, stems
-from darknet_py.evaluation.inputs import Scored, as_data, valid_images
+from darknet_py.evaluation.inputs import Scorer, valid_images
 from darknet_py.formats.coco import Id
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import base_name
@@ -20,9 +20,13 @@ from darknet_py.inference.detector import Detector
 from darknet_py.inference.results import Detections
 from darknet_py.notices import notice
 
-YOLO_THRESH, YOLO_NMS = 0.001, 0.5  # of `yolo valid`
+# Fixed in Darknet's `yolo valid`.
+YOLO_THRESH = 0.001
+YOLO_NMS = 0.5
+
 LINES_AT_ONCE = 100_000
 Lines = Iterator[tuple[int, str]]  # which file, and what to add to it
+Record = dict[str, Any]  # one box, as COCO's json has it
 
 
 def write_results(
@@ -34,27 +38,46 @@ def write_results(
     hier: float = 0.5,
     yolo: bool = False,
 ) -> list[Path]:
-    """Write the files that the .data file's `eval` asks for into its `results` folder, and return their paths.
+    """Write result files in the format that the .data file's `eval` asks for, into its `results` folder.
 
-    `out` replaces their stem. A COCO file given as `annotations` supplies the ids, and implies COCO's format. `yolo`
-    follows `yolo valid`, which has thresholds of its own and always writes VOC's files, with pixels counted from 0.
+    Args:
+        detector: The model.
+        data: A .data file, whose `valid` images are run. They need no labels.
+        out: Replaces the stem of the files' names.
+        annotations: A COCO file that supplies the ids. It implies COCO's format.
+        hier: Stops the walk down a WordTree.
+        yolo: Follow `yolo valid`, which has thresholds of its own and always writes VOC's files, with pixels counted
+            from 0.
+
+    Returns:
+        The paths of the files.
     """
-    data = as_data(data)
-    kind = "voc" if yolo else "coco" if annotations else _format(data)
-    scored, paths, folder = Scored.of(detector, data), valid_images(data), data.folder("results")
-    thresh, nms = (YOLO_THRESH, YOLO_NMS) if yolo else (detector.dialect.valid_thresh, detector.dialect.valid_nms)
-    if kind == "coco":
-        ids = coco_ids(paths, scored.names, read_annotations(annotations) if annotations else None)
-        files = [folder / f"{(out or 'coco_results').removesuffix('.json')}.json"]
-        lines = _coco_lines(scored.detect(paths, thresh, nms, hier), ids)
-    elif kind == "imagenet":
-        files = [folder / f"{(out or 'imagenet-detection').removesuffix('.txt')}.txt"]
-        lines = _imagenet_lines(scored.detect(paths, thresh, nms, hier))
+    scorer = Scorer(detector, data)
+    if yolo:
+        kind = "voc"
+        thresh = YOLO_THRESH
+        nms = YOLO_NMS
     else:
-        files = [folder / f"{out or 'comp4_det_test_'}{name}.txt" for name in _file_names(scored.names)]
-        images = [base_name(path) for path in paths]
-        images = images if len(set(images)) == len(paths) else stems(paths)  # Darknet stops at the first dot
-        lines = _voc_lines(scored.detect(paths, thresh, nms, hier), images, origin=0 if yolo else 1)
+        kind = "coco" if annotations else _format(scorer.data)
+        thresh = detector.dialect.valid_thresh
+        nms = detector.dialect.valid_nms
+    paths = valid_images(scorer.data)
+    folder = scorer.data.folder("results")
+
+    if kind == "coco":
+        ids = coco_ids(paths, scorer.names, read_annotations(annotations) if annotations else None)
+        stem = (out or "coco_results").removesuffix(".json")
+        files = [folder / f"{stem}.json"]
+        lines = _coco_lines(scorer.detect(paths, thresh, nms, hier), ids)
+    elif kind == "imagenet":
+        stem = (out or "imagenet-detection").removesuffix(".txt")
+        files = [folder / f"{stem}.txt"]
+        lines = _imagenet_lines(scorer.detect(paths, thresh, nms, hier))
+    else:
+        stem = out or "comp4_det_test_"
+        files = [folder / f"{stem}{name}.txt" for name in _file_names(scorer.names)]
+        images = _voc_image_names(paths)
+        lines = _voc_lines(scorer.detect(paths, thresh, nms, hier), images, origin=0 if yolo else 1)
     _write(files, lines)
     return files
 
@@ -63,8 +86,15 @@ def _format(data: Data) -> str:
     if data.eval in ("kitti", "bdd"):
         raise DarknetError(f"{data.place('eval')}: {data.eval} files are not supported. Use voc, coco or imagenet.")
     if data.eval not in ("voc", "coco", "imagenet"):
-        notice(f"{data.place('eval')}: {excerpt(data.eval)} is not voc, coco or imagenet, so VOC's files are written.")
+        message = f"{excerpt(data.eval)} is not voc, coco or imagenet, so VOC's files are written."
+        notice(message, "unknown-eval", data.place("eval"))
     return data.eval
+
+
+def _voc_image_names(paths: Sequence[str]) -> list[str]:
+    """Darknet's names, which stop at the first dot, or whole stems if those would not tell the images apart."""
+    names = [base_name(path) for path in paths]
+    return names if len(set(names)) == len(paths) else stems(paths)
 
 
 def _file_names(names: Sequence[str]) -> list[str]:
@@ -80,7 +110,8 @@ def _file_names(names: Sequence[str]) -> list[str]:
 
 def _records(found: Detections, origin: int = 0) -> Iterator[tuple[int, float, list[float]]]:
     """Class, score and corners, cut to the image. A box that lies outside it is left without area."""
-    corners = np.clip(found.xyxy.astype(float) + origin, origin, found.size * 2)
+    width, height = found.size
+    corners = np.clip(found.xyxy.astype(float) + origin, origin, (width, height, width, height))
     return zip(found.class_id.tolist(), found.confidence.tolist(), corners.tolist())
 
 
@@ -96,7 +127,8 @@ def _imagenet_lines(results: Iterable[Detections]) -> Lines:
             yield 0, "{} {} {:f} {:f} {:f} {:f} {:f}\n".format(position, class_id + 1, score, *corners)
 
 
-def coco_records(found: Detections, image: Id, categories: Sequence[Id]) -> Iterator[dict[str, Any]]:
+def coco_records(found: Detections, image: Id, categories: Sequence[Id]) -> Iterator[Record]:
+    """One image's detections as a COCO results file lists them."""
     for class_id, score, (left, top, right, bottom) in _records(found):
         box = [round(value, 6) for value in (left, top, right - left, bottom - top)]
         yield {"image_id": image, "category_id": categories[class_id], "bbox": box, "score": round(score, 6)}
@@ -117,8 +149,9 @@ def _write(files: Sequence[Path], lines: Lines) -> None:
     waiting: defaultdict[int, list[str]] = defaultdict(list)
 
     def append(index: int) -> None:
+        text = "".join(waiting.pop(index, []))
         with explained(files[index], "write it"), drafts[index].open("ab") as file:
-            file.write("".join(waiting.pop(index, [])).encode(errors="surrogateescape"))
+            file.write(text.encode(errors="surrogateescape"))
 
     with ExitStack() as stack:
         drafts = [stack.enter_context(atomic(file, durable=False)) for file in files]

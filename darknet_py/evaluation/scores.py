@@ -24,20 +24,25 @@ class Curve(NamedTuple):
     def average_precision(self, points: int = 0) -> float:
         """The area under the envelope, or its mean at that many even steps of recall from 0 to 1."""
         if not points:
-            return float(np.diff(self.recall, prepend=0) @ self.envelope)
+            recall_gains = np.diff(self.recall, prepend=0)
+            return float(recall_gains @ self.envelope)
         steps = np.arange(points) / (points - 1)  # not linspace, whose 0.3 is a little above 3 / 10
-        return float(np.append(self.envelope, 0)[np.searchsorted(self.recall, steps)].mean())
+        precisions = np.append(self.envelope, 0)  # the 0 is for steps past the highest recall
+        return float(precisions[np.searchsorted(self.recall, steps)].mean())
 
 
-def curves(matches: Matches, truths: np.ndarray) -> list[Curve]:
-    """One for each class, given how many truths each has."""
-    order = np.lexsort((-matches.confidence, matches.class_id))
-    found = []
-    for rows, count in zip(np.split(order, np.bincount(matches.class_id, minlength=len(truths)).cumsum()), truths):
-        ranks = np.flatnonzero(matches.iou[rows])
+def curves(matches: Matches, truth_counts: np.ndarray) -> list[Curve]:
+    """A curve for each class, given how many truths each has."""
+    by_class_then_confidence = np.lexsort((-matches.confidence, matches.class_id))
+    class_ends = np.bincount(matches.class_id, minlength=len(truth_counts)).cumsum()
+    class_curves = []
+    for rows, truths in zip(np.split(by_class_then_confidence, class_ends), truth_counts):
+        ranks = np.flatnonzero(matches.iou[rows])  # of the true positives, from 0
         hits = np.arange(1, len(ranks) + 1)
-        found.append(Curve(matches.confidence[rows[ranks]], hits / (ranks + 1), hits / max(count, 1)))
-    return found
+        precision = hits / (ranks + 1)
+        recall = hits / max(truths, 1)
+        class_curves.append(Curve(matches.confidence[rows[ranks]], precision, recall))
+    return class_curves
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,19 +50,30 @@ class Evaluation:
     """A detector's scores. Shares are fractions, and arrays have one entry for each class of `names`.
 
     `thresh` has no bearing on `ap` and `map`. Everything else counts the detections above it.
+
+    Attributes:
+        names: The classes that were scored.
+        curves: Each class's precision and recall.
+        pairs: (N, 2) true and detected class of each detection and each missed truth. -1 stands for none.
+        detections: How many there were, at any confidence.
+        average_iou: Of the detections with their truths. As in Darknet, a false positive counts as 0.
+        iou_thresh: As given to `evaluate`.
+        thresh: As given to `evaluate`.
+        points: As given to `evaluate`.
     """
 
     names: Sequence[str]
     curves: Sequence[Curve]
-    pairs: np.ndarray  # (N, 2) true and detected class; BACKGROUND stands for none
+    pairs: np.ndarray
     detections: int
-    average_iou: float  # as Darknet's: a false positive counts as 0
+    average_iou: float
     iou_thresh: float
     thresh: float
     points: int
 
     @property
     def ap(self) -> np.ndarray:
+        """(classes,) average precision."""
         return np.array([curve.average_precision(self.points) for curve in self.curves])
 
     @property
@@ -70,46 +86,65 @@ class Evaluation:
 
     @property
     def truths(self) -> np.ndarray:
+        """(classes,) how many objects there are to find."""
         return self._count(self.pairs[:, 0])
 
     @property
     def tp(self) -> np.ndarray:
-        return self._count(self.pairs[self.pairs[:, 0] == self.pairs[:, 1], 0])
+        """(classes,) true positives."""
+        true, detected = self.pairs.T
+        return self._count(true[true == detected])
 
     @property
     def fp(self) -> np.ndarray:
+        """(classes,) false positives."""
         return self._count(self.pairs[:, 1]) - self.tp
 
     @property
     def fn(self) -> np.ndarray:
+        """(classes,) truths that were missed."""
         return self.truths - self.tp
 
     @property
     def precision(self) -> float:
+        """The share of detections that are right, over all classes."""
         return float(self.tp.sum() / max((self.tp + self.fp).sum(), 1))
 
     @property
     def recall(self) -> float:
+        """The share of truths that were found, over all classes."""
         return float(self.tp.sum() / max(self.truths.sum(), 1))
 
     @property
     def f1(self) -> float:
+        """The harmonic mean of `precision` and `recall`."""
         return float(2 * self.tp.sum() / max((self.tp + self.fp + self.truths).sum(), 1))
 
     def confusion(self, classes: Sequence[int] | np.ndarray | None = None) -> np.ndarray:
-        """Counts by true class (rows) and detected class (columns). The last of each is the background."""
-        chosen = np.append(np.arange(len(self.names)) if classes is None else classes, BACKGROUND).astype(int)
-        size, places = len(chosen), np.full(len(self.names) + 1, -1)
-        places[chosen] = np.arange(size)
-        cells = places[self.pairs]
-        return np.bincount(cells[(cells >= 0).all(1)] @ [size, 1], minlength=size * size).reshape(size, size)
+        """The confusion matrix.
+
+        Args:
+            classes: The K classes to show, in order. By default all.
+
+        Returns:
+            (K + 1, K + 1) counts by true class (rows) and detected class (columns). The last of each is the background.
+        """
+        chosen = np.arange(len(self.names)) if classes is None else classes
+        chosen = np.append(chosen, BACKGROUND).astype(int)
+        size = len(chosen)
+        positions = np.full(len(self.names) + 1, -1)  # BACKGROUND, which is -1, indexes the extra entry
+        positions[chosen] = np.arange(size)
+        cells = positions[self.pairs]
+        rows, columns = cells[(cells >= 0).all(1)].T
+        return np.bincount(rows * size + columns, minlength=size * size).reshape(size, size)
 
     def __repr__(self) -> str:
         return f"<Evaluation: mAP@{self.iou_thresh:.2f} {self.map:.2%} over {len(self.names)} classes>"
 
     def __str__(self) -> str:
         """AlexeyAB's console lines, blanks and all, since scripts parse them."""
-        at, mean = f" for conf_thresh = {self.thresh:.2f}", self.map
+        at = f" for conf_thresh = {self.thresh:.2f}"
+        mean = self.map
         method = f"{self.points} Recall-points" if self.points else "Area-Under-Curve for each unique Recall"
         lines = [
             f" detections_count = {self.detections}, unique_truth_count = {self.truths.sum()}  ",

@@ -5,10 +5,12 @@ import pytest
 from PIL import Image
 
 from darknet_py import Network
-from darknet_py.datasets.check import check, compare_class_counts
+from darknet_py.datasets.check import check
+from darknet_py.datasets.trainable import compare_class_counts
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.data import read_data
 from darknet_py.images.io import read_image
+from darknet_py.notices import redirect_notices
 from support.helpers import model_files, run, write, write_cfg
 
 NET = "width=64 height=64 channels=3 batch=4 max_batches=10"
@@ -57,7 +59,7 @@ def test_every_error_is_found_in_one_pass(project):
     photo("train/d.jpg", f"2 {BOX}\n3 {BOX}\n0 0 0 0 0\n")
     write("train/e.jpg", "not a picture")
     write("train/e.txt", f"0 {BOX}")
-    write("list.txt", "valid/b.jpg\nvalid/gone.jpg\n")
+    write("list.txt", "valid/b.jpg\nvalid/gone.jpg\nvalid/lost.jpg\n")
     write("obj.data", "train=train\nvalid=list.txt\nnames=obj.names\n")
     errors = check(*project, write("w", "<html>" * 9)).errors
     for parts in [
@@ -70,11 +72,12 @@ def test_every_error_is_found_in_one_pass(project):
         ("d.txt:3:", "all-zero"),
         ("e.jpg:", "not a whole image"),
         ("list.txt:2:", "gone.jpg"),
+        ("list.txt:3:", "lost.jpg"),
         ("w:", "web page"),
     ]:
         only(errors, *parts)
-    assert len(errors) == 10
-    assert "9 errors" in run("check", *project, status=1).out
+    assert len(errors) == 11
+    assert "10 errors" in run("check", *project, status=1).out
 
 
 def test_notices_leave_the_status_at_zero(project):
@@ -153,6 +156,9 @@ def test_the_flags_for_a_better_fit_work(shared):
     cfg, _ = model_files(shared, "yolo-fastest-coco")
     write("obj.names", "a\nb\nc\n")
     data = read_data(write("obj.data", "names=obj.names\nclasses=4\n"))
-    names, network = compare_class_counts(Network(read_cfg(cfg)), data)
+    told = []
+    with redirect_notices(told.append):
+        compare_class_counts(Network(read_cfg(cfg)), data)
+    names, network = told
     assert names.startswith("obj.data:2: classes=4, but obj.names has 3 names")
     assert "3 classes" in run("summary", cfg, *network.split("`")[1].split()).out

@@ -126,9 +126,35 @@ def test_difficult_objects_are_neither_hits_nor_misses(monkeypatch):
     monkeypatch.chdir("elsewhere")
     result = evaluate(detector, data)
     assert (result.ap[0], result.fp.tolist(), result.truths.tolist()) == (1, [0, 1], [1, 0])
-    write("../hard.list", "hard/0.png")
-    with pytest.raises(DarknetError, match=r"set.data:2: this list has 1 entries, and there are 2"):
-        evaluate(detector, data)
+
+
+@pytest.mark.parametrize(
+    ("valid", "difficult"),
+    [
+        ("a/0 a/1", "hard/1 hard/0"),
+        ("a/0 a/1", "hard/0"),
+        ("a/0 a/1", "hard/gone hard/0 hard/1"),
+        ("a/gone a/0 a/1", "hard/gone hard/0 hard/1"),
+        ("a/0 a/1", "hard/difficult_1 hard/difficult_0"),
+        ("a/gone a/0 a/1", "hard/x hard/first hard/y"),  # no name in common, so in order
+        ("gone/0 a/0 a/1", "other/0 hard/0"),
+    ],
+)
+def test_difficult_objects_stay_with_their_image(valid, difficult):
+    data = scripted.dataset({"a/0.png": [(0, *A)], "a/1.png": []}, "difficult=hard.list")
+    write("valid.list", "".join(f"{name}.png\n" for name in valid.split()))
+    write("hard.list", "".join(f"{name}.png\n" for name in difficult.split()))
+    for name in ("0", "difficult_0", "first"):
+        write(f"hard/{name}.txt", "0 0.5 0.5 0.2 0.2")
+    result = evaluate(scripted.detector([[(0, 0.9, *B), (0, 0.5, *A)], [(0, 0.3, *B)]]), data)
+    assert (result.ap[0], result.fp[0]) == (1, 1)
+
+
+def test_a_difficult_list_that_cannot_be_paired():
+    data = scripted.dataset([[(0, *A)], []], "difficult=hard.list")
+    write("hard.list", "hard/other.png")
+    with pytest.raises(DarknetError, match=r"set.data:2: 1 entries, .* cannot be paired with 2 images"):
+        evaluate(scripted.detector([[], []]), data)
 
 
 def test_unnamed_classes_and_whole_image_labels_are_not_truths():

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError
-from darknet_py.datasets.samples import box_samples, class_samples
+from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.data import read_data
 from darknet_py.formats.labels import find_labels, format_labels, read_labels
 from support.helpers import write
@@ -67,6 +67,9 @@ def test_two_label_files_must_agree():
         ("1, 0.5, 0.5, 0.2, 0.4", "commas"),
         (f"{BOX} # a dog", "comments"),
         ("1 0.4 0.3 0.6 0.3 0.5 0.7", "polygons"),
+        (f"{BOX} 0.4 0.4 2 0.6 0.6 1", "keypoints"),
+        (f"{BOX} 0.4 0.4 1", "keypoints"),
+        (BOX + " 0 0 0" * 10, "keypoints"),
         (f"{BOX}\n{BOX}", "repeated"),
         (f"{BOX}\n0 0.5 0.5 0 0.1", "no area"),
         (f"{BOX}\n0 1.3 0.5 0.1 0.1", "no area"),
@@ -94,7 +97,6 @@ def test_boxes_past_the_edge(box, read):
     ("line", "message"),
     [
         ("0 120 80 30 40", "120 looks like pixels"),
-        ("0 0.5 0.5 0.2 0.2 0.4 0.4 2 0.6 0.6 2", "2 looks like pixels"),  # key points
         ("dog 0.5 0.5 0.2 0.2", "expected the numbers"),
         ("0 nan 0.5 0.2 0.2", "expected the numbers"),
         ("1_0 0.5 0.5 0.2 0.2", "expected the numbers"),
@@ -152,7 +154,7 @@ def test_every_problem_can_be_collected():
     data, errors = dataset([BOX, "oops", "7 0 0 0 0"]), []
     Path("images/0.jpg").unlink()
     samples = box_samples(data, "train", 2, whole_image_classes=8, report=errors.append)
-    assert [Path(str(error).partition(": ")[0]).name for error in errors] == ["train.txt:1", "1.txt:1"]
+    assert [Path(str(error).partition(": ")[0]).name for error in errors] == ["1.txt:1"]
     assert samples.rows.tolist() == [[7, 0, 0, 0, 0]]
 
 
@@ -177,18 +179,3 @@ def test_reading_a_list_is_linear_and_lean():
     few, many = calls(50), calls(500)
     assert many < 10 * few
     assert many / 500 < 400
-
-
-def test_classifier_labels_come_from_the_path():
-    paths = ["dogs/cat/dog.jpg", "x/12_cattle.png", "x/dog_1.jpg", "x/hotdog.jpg", "cattle/more/1.jpg"]
-    write("train.txt", "\n".join(str(write(path, "")) for path in paths))
-    write("a.labels", "cat\ncattle\ndog")
-    data = read_data(write("a.data", "train=train.txt\nlabels=a.labels"))
-    assert class_samples(data, "train", 3).rows[:, 0].tolist() == [0, 1, 2, 2, 1]
-    for name, message in (("cat_dog.jpg", "the labels cat, dog"), ("1.jpg", "no label")):
-        write("train.txt", str(write(name, "")))
-        with pytest.raises(DarknetError, match=message):
-            class_samples(data, "train", 3)
-    write("a.labels", "crane\ncrane")
-    with pytest.raises(DarknetError, match="two classes have the label 'crane'"):
-        class_samples(data, "train", 3)

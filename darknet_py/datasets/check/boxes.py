@@ -1,6 +1,5 @@
-"""The checks of a detector's labels: every line, the boxes' sizes and the anchors."""
+"""Advice on a detector's boxes: their classes' names, their sizes and the anchors."""
 
-import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,77 +7,80 @@ import numpy as np
 from darknet_py.datasets import anchors
 from darknet_py.datasets.check.findings import Findings
 from darknet_py.datasets.check.images import Picture
-from darknet_py.datasets.samples import Samples, box_samples, check_classes
+from darknet_py.datasets.samples import Samples, has_box
+from darknet_py.datasets.trainable import place_of
+from darknet_py.errors import Place
 from darknet_py.formats.data import Data
-from darknet_py.formats.labels import find_labels, label_candidates, read_labels
+from darknet_py.formats.labels import find_labels, read_labels
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.images.resize import letterboxed_size
 from darknet_py.network import Network
-from darknet_py.notices import redirect_notices
+from darknet_py.notices import notice
 
-ANY_CLASS = 1 << 24  # while the cfg cannot be read
 SMALLEST_PIXELS = 4
 ANCHOR_MARGIN = 0.1  # of average IoU, below that of anchors made for the boxes
 
 
-def check_labels(data: Data, key: str, classes: int, whole_classes: int, named: int, findings: Findings) -> Samples:
-    """The samples as training reads them. It tells only the first problem of a file or kind, so each is sought here."""
-    with redirect_notices(lambda _: None):
-        samples = box_samples(data, key, classes, whole_classes, findings.error)
-    for image in samples.paths:
-        candidates = label_candidates(image)
-        files = [path for path in candidates if os.path.isfile(path)]  # noqa: PTH113
-        if not files:
-            findings.notice(
-                f"{image}: it has no label file, and counts as background. Add {candidates[0]}, empty if it is."
-            )
-        for file in files[:1]:
-            with findings.collecting():
-                rows, places, remarks = read_labels(file, findings.error)
-                for remark, place in remarks:
-                    findings.notice(f"{place}: {remark}.")
-                for index in np.flatnonzero((rows[:, 0] >= min(classes, named or classes)) | (rows[:, 3] == 0)):
-                    with findings.collecting():
-                        check_classes(rows[index, None], [places[index]], classes, whole_classes)
-                        if 0 < named <= rows[index, 0]:
-                            findings.notice(
-                                f"{places[index]}: class {rows[index, 0]:g} has no name, so it is never reported or "
-                                f"scored. Add it to {data.names}."
-                            )
-    return samples
+def check_named(data: Data, key: str, network: Network, samples: Samples, named_classes: int) -> None:
+    """Give a notice for each label whose class the network has, but the names file lacks."""
+    if not named_classes or (key == "valid" and data.map):
+        return
+    for index, path in enumerate(samples.paths):
+        classes = samples.labels(index)[:, 0]
+        unnamed = (named_classes <= classes) & (classes < network.classes)
+        for row, place in _places(path, unnamed):
+            message = f"class {classes[row]:g} has no name, so it is never reported or scored. Add it to {data.names}."
+            notice(message, "unnamed-class", place)
 
 
-def check_sizes(network: Network, samples: Samples, pictures: Mapping[str, Picture], findings: Findings) -> None:
-    frame = anchors.input_size(network)
+def check_sizes(network: Network, samples: Samples, pictures: Mapping[str, Picture]) -> None:
+    """Give a notice for each box that is too small to learn at the network's input size."""
+    input_size = anchors.input_size(network)
     for index, path in enumerate(samples.paths):
         if path not in pictures:
             continue
-        inner = letterboxed_size(pictures[path].info.size, frame) if network.training_fit == "letterbox" else frame
-        sizes = samples.labels(index)[:, 3:] * inner
-        small = np.flatnonzero(sizes.any(1) & (sizes.min(1) < SMALLEST_PIXELS))
-        if len(small) and (file := find_labels(path)):
-            places = read_labels(file).places
-            for row in small:
-                findings.notice(
-                    f"{places[row]}: this box is too small to learn: {sizes[row, 0]:.1f} x {sizes[row, 1]:.1f} pixels "
-                    f"of the {frame[0]} x {frame[1]} input. Raise width and height, or remove it."
-                )
+        fitted_size = input_size
+        if network.training_fit == "letterbox":
+            fitted_size = letterboxed_size(pictures[path].info.size, input_size)
+        rows = samples.labels(index)
+        pixels = rows[:, 3:] * fitted_size
+        too_small = has_box(rows) & (pixels.min(1) < SMALLEST_PIXELS)
+        for row, place in _places(path, too_small):
+            message = (
+                f"this box is too small to learn: {pixels[row, 0]:.1f} x {pixels[row, 1]:.1f} pixels "
+                f"of the {input_size[0]} x {input_size[1]} input. Raise width and height, or remove it."
+            )
+            notice(message, "small-box", place)
+
+
+def _places(image: str, mask: np.ndarray) -> list[tuple[int, Place]]:
+    """The index and line of each masked row of an image. Samples keep no lines, so its file is read again."""
+    file = find_labels(image) if mask.any() else None
+    if not file:
+        return []
+    places = read_labels(file, report=lambda _: None).places  # its errors are already told
+    return [(row, places[row]) for row in np.flatnonzero(mask).tolist()]
 
 
 def check_anchors(network: Network, samples: Samples, pictures: Mapping[str, Picture], findings: Findings) -> None:
+    """Say how well the cfg's anchors fit the boxes, with a notice if k-means finds much better ones."""
     heads = [head for head in network.heads if isinstance(head, AnchoredHead)]
     kept = [index for index, path in enumerate(samples.paths) if path in pictures]
-    readable = Samples.of([samples.paths[i] for i in kept], [samples.labels(i) for i in kept], [1] * len(kept))
-    if not heads or not readable.rows[:, 3].any():
+    paths = [samples.paths[index] for index in kept]
+    labels = [samples.labels(index) for index in kept]
+    readable = Samples.of(paths, labels, samples.weights[kept].tolist())
+    if not heads or not has_box(readable.rows).any():
         return
-    present = anchors.present_anchors(network)
+
     sizes = anchors.box_sizes(readable, network.training_fit, anchors.input_size(network))
-    best = anchors.cluster(sizes, min(len(present), anchors.MOST_ANCHORS))
-    now, possible = anchors.average_iou(sizes, present), anchors.average_iou(sizes, best)
-    findings.facts.append(f"anchors: average IoU {now:.2f} with the training boxes")
-    if now < possible - ANCHOR_MARGIN:
-        section = heads[-1].section
-        findings.notice(
-            f"{section.entries.get('anchors', section).place}: the anchors fit the boxes badly: their average IoU is "
-            f"{now:.2f}, and `darknet-py detector calc_anchors DATA CFG` finds some with {possible:.2f}."
+    present = anchors.present_anchors(network)
+    clustered = anchors.cluster(sizes, min(len(present), anchors.MOST_ANCHORS))
+    present_iou = anchors.average_iou(sizes, present)
+    possible_iou = anchors.average_iou(sizes, clustered)
+    findings.facts.append(f"anchors: average IoU {present_iou:.2f} with the training boxes")
+    if present_iou < possible_iou - ANCHOR_MARGIN:
+        message = (
+            f"the anchors fit the boxes badly: their average IoU is {present_iou:.2f}, and "
+            f"`darknet-py detector calc_anchors DATA CFG` finds some with {possible_iou:.2f}."
         )
+        notice(message, "poor-anchors", place_of(heads[-1].section, "anchors"))
