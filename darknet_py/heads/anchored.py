@@ -17,11 +17,16 @@ from darknet_py.heads.truths import ROW_NUMBER, Truths
 from darknet_py.layers import Shape
 from darknet_py.notices import notice
 
+DEFAULT_SIDE = 0.5  # of an anchor that the cfg does not give
 FLOAT_TABLES = ("anchors", "multipliers")
 
 
 class AnchoredHead(BoxHead):
-    """Works on "rows": the input as (images, predictors, entries), with predictors by row, column and anchor."""
+    """A head with a grid of cells, each with one predictor per anchor.
+
+    It works on "rows": the input as (images, predictors, entries), with predictors ordered by grid row, column and
+    anchor. A "slot" is a predictor's number in the whole mini-batch.
+    """
 
     @dataclass(frozen=True)
     class Options(BoxHead.Options):
@@ -32,14 +37,16 @@ class AnchoredHead(BoxHead):
     coordinates: ClassVar[int] = 4  # entries before the objectness
     anchors: Tensor  # (num, 2)
     own: Tensor  # the numbers of the anchors that this head predicts
-    mapping: Tensor | None
+    mapping: Tensor | None  # from `map`: the network's class for each class of the dataset
 
     @property
     def mask(self) -> Sequence[int]:
+        """The numbers of the anchors that this head predicts."""
         return range(self.options.num)
 
     @property
     def entries(self) -> int:
+        """How many numbers each predictor gives."""
         return self.coordinates + 1 + self.classes
 
     @property
@@ -57,16 +64,21 @@ class AnchoredHead(BoxHead):
         return shapes[0]
 
     def build(self, *shapes: Shape) -> None:
-        o, needed = self.options, 2 * self.options.num
-        if not all(0 <= anchor < o.num for anchor in self.mask):
-            raise self.error(f"mask must hold anchor numbers from 0 to {o.num - 1}, since num={o.num}.", "mask")
-        if o.anchors and len(o.anchors) != needed:
-            notice(
-                f"{self.section.entries['anchors'].place}: num={o.num} needs {needed} anchor sides, but there are "
-                f"{len(o.anchors)}. As in Darknet, extra ones are unused and missing ones are 0.5."
+        options = self.options
+        if not all(0 <= anchor < options.num for anchor in self.mask):
+            raise self.error(
+                f"mask must hold anchor numbers from 0 to {options.num - 1}, since num={options.num}.", "mask"
             )
-        anchors = (*o.anchors, *[0.5] * needed)[:needed]
-        self.register_buffer("anchors", torch.tensor(anchors).view(-1, 2), persistent=False)
+        needed = 2 * options.num
+        if options.anchors and len(options.anchors) != needed:
+            message = (
+                f"num={options.num} needs {needed} anchor sides, but there are {len(options.anchors)}. As in Darknet, "
+                f"extra ones are unused and missing ones are {DEFAULT_SIDE}."
+            )
+            notice(message, "anchor-count", self.section.entries["anchors"].place)
+        sides = list(options.anchors[:needed])
+        sides += [DEFAULT_SIDE] * (needed - len(sides))
+        self.register_buffer("anchors", torch.tensor(sides, dtype=torch.float32).view(-1, 2), persistent=False)
         self.register_buffer("own", torch.tensor(self.mask), persistent=False)
         self.register_buffer("mapping", self._read_mapping(), persistent=False)
 
@@ -88,9 +100,11 @@ class AnchoredHead(BoxHead):
         return self
 
     def rows(self, x: Tensor) -> Tensor:
+        """Rearrange the (N, C, H, W) input as (N, predictors, entries)."""
         return x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, self.entries)
 
     def unrows(self, rows: Tensor, like: Tensor) -> Tensor:
+        """The inverse of `rows`, for an input of the shape of `like`."""
         return rows.reshape(like.shape[0], like.shape[2], like.shape[3], -1).permute(0, 3, 1, 2)
 
     def placed(self, offsets: Tensor, scales: Tensor, like: Tensor, unit: tuple[int, int]) -> Tensor:
@@ -99,18 +113,21 @@ class AnchoredHead(BoxHead):
         `unit` is the image's width and height in the anchors' unit.
         """
         rows, columns = like.shape[2:]
+        # (rows, columns, anchors), made from `like` so that an exported graph keeps its size free
         zeros = torch.zeros_like(like[0, 0, :, :, None], dtype=torch.float32) + torch.zeros_like(self.own)
 
         def per_predictor(across: Tensor, down: Tensor) -> Tensor:
             return torch.stack([across + zeros, down + zeros], -1).reshape(-1, 2)
 
-        column, row = torch.arange(columns, device=like.device), torch.arange(rows, device=like.device)
+        column = torch.arange(columns, device=like.device)
+        row = torch.arange(rows, device=like.device)
         origins = per_predictor(column[:, None], row[:, None, None])
         width, height = self.anchors[self.own].unbind(1)
         centres = (origins + offsets) / per_predictor(zeros + columns, zeros + rows)
         return torch.cat([centres, scales * per_predictor(width / unit[0], height / unit[1])], -1)
 
     def mapped(self, labels: Tensor) -> Tensor:
+        """The network's classes for these classes of the dataset."""
         return labels if self.mapping is None else self.mapping[labels]
 
     @property
@@ -126,6 +143,7 @@ def overlaps(boxes: Tensor, truths: Truths) -> Tensor:
 
 
 def _by_image(start: Tensor, by_block: Tensor, truths: Truths, reduce: str) -> Tensor:
+    """Reduce (blocks, predictors) values into `start`, which has a value for each slot, and return that flat."""
     image = truths.block_image[:, None].expand_as(by_block)
     return start.view(-1, by_block.shape[1]).scatter_reduce_(0, image, by_block, reduce).flatten()
 
@@ -137,6 +155,9 @@ def best_overlap(ious: Tensor, truths: Truths, images: int) -> Tensor:
 
 def best_truth(ious: Tensor, best: Tensor, truths: Truths) -> Tensor:
     """For each predictor: the first truth that gives it its best IoU. It is any valid row if there is none."""
-    last, bests = len(truths.image) - 1, best.view(-1, ious.shape[2])[truths.block_image, None]
-    candidates = truths.blocks.to(ROW_NUMBER)[:, :, None].where(ious == bests, last).amin(1)
-    return _by_image(torch.full_like(best, last, dtype=ROW_NUMBER), candidates, truths, "amin").long()
+    last = len(truths.image) - 1
+    best_of_block = best.view(-1, ious.shape[2])[truths.block_image, None]
+    row_numbers = truths.blocks.to(ROW_NUMBER)[:, :, None]
+    first_in_block = row_numbers.where(ious == best_of_block, last).amin(1)
+    start = torch.full_like(best, last, dtype=ROW_NUMBER)
+    return _by_image(start, first_in_block, truths, "amin").long()

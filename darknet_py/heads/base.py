@@ -12,12 +12,16 @@ from darknet_py.layers import Layer
 
 
 class Lesson(NamedTuple):
+    """What a head's delta rule gives for one mini-batch."""
+
     delta: Tensor  # for the head's input: the negative gradient, summed over images
     cost: Tensor  # what Darknet logs, which is not what it minimises
     stats: dict[str, Tensor]  # scalars for the log line
 
 
 class Predictions(NamedTuple):
+    """A detector's decoded output, before any threshold or NMS."""
+
     boxes: Tensor  # (images, predictors, 4) centre x, centre y, width, height, relative to the input
     scores: Tensor  # (images, predictors, classes)
     objectness: Tensor  # (images, predictors)
@@ -28,6 +32,7 @@ class Head(Layer):
 
     @property
     def classes(self) -> int:
+        """How many classes it predicts."""
         raise NotImplementedError
 
     @property
@@ -37,10 +42,19 @@ class Head(Layer):
 
     @property
     def has_loss(self) -> bool:
+        """Whether `Network.loss` includes this head."""
         return not self.options.onlyforward
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
-        """The delta rule, for the whole mini-batch. It reads nothing back from the device."""
+        """Apply the delta rule to a whole mini-batch, without gradients and without reading from the device.
+
+        Args:
+            x: The head's input, (N, C, H, W) in float32. It must not be changed.
+            targets: The mini-batch's truths, on the same device.
+
+        Returns:
+            The delta, in the shape of `x`, with the cost and the scalars that `report` takes.
+        """
         raise NotImplementedError
 
     def report(self, stats: dict[str, float]) -> str | None:
@@ -76,7 +90,15 @@ class BoxHead(Head):
         return None
 
     def decode(self, x: Tensor, size: tuple[int, int]) -> Predictions:
-        """Boxes and scores from the head's input, for images of that width and height."""
+        """Decode the head's input.
+
+        Args:
+            x: (N, C, H, W) in float32.
+            size: The width and height of the network's input, in pixels.
+
+        Returns:
+            A box, class scores and an objectness for each predictor.
+        """
         raise NotImplementedError
 
     @property
@@ -86,9 +108,22 @@ class BoxHead(Head):
 
 def cell_of(points: Tensor, columns: int, rows: int) -> tuple[Tensor, Tensor]:
     """For (N, 2) relative points: the row-major number of the cell that holds each, and the offset within it."""
-    x, y = points[:, 0] * columns, points[:, 1] * rows
-    column, row = x.floor().clamp(0, columns - 1), y.floor().clamp(0, rows - 1)
-    return (row * columns + column).long(), torch.stack([x - column, y - row], 1)
+    x = points[:, 0] * columns
+    y = points[:, 1] * rows
+    column = x.floor().clamp(0, columns - 1)
+    row = y.floor().clamp(0, rows - 1)
+    cell = (row * columns + column).long()
+    return cell, torch.stack([x - column, y - row], 1)
+
+
+def scaled_sizes(boxes: Tensor, frame: tuple[int, int]) -> Tensor:
+    """Return the (N, 2) widths and heights of (N, 4) relative boxes, in a frame of that width and height."""
+    return torch.stack([boxes[:, 2] * frame[0], boxes[:, 3] * frame[1]], 1)
+
+
+def small_box_factor(boxes: Tensor) -> Tensor:
+    """Return 2 − wh, (N, 1), for (N, 4) relative boxes. Darknet scales box deltas by it, to favour small ones."""
+    return 2 - boxes[:, 2:].prod(1, keepdim=True)
 
 
 def focal_factor(p: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from darknet_py.layers import Layer, Shape
 
 
 def read_wordtree(layer: Layer, path: Path | None, classes: int) -> WordTree | None:
+    """Read the tree that a layer's `tree` key names, if it has one."""
     if path is None:
         return None
     tree = read_tree(path)
@@ -32,20 +33,25 @@ class ClassHead(Head):
         return self.shape.size
 
     def require_classes(self, outputs: int) -> None:
+        """Refuse an image size at which the head gets this many `outputs` in place of its classes."""
         if outputs != self.input_shapes[0].size:
             raise self.error("at this image size it gets another number of classes. Put [avgpool] before it.")
 
     def target(self, x: Tensor, targets: Targets, tree: WordTree | None) -> tuple[Tensor, Tensor]:
         """(images, classes) truths, and the mask of those that count: in a tree, the groups that hold a positive."""
         self.require_classes(x[0].numel())
-        truths, blank = targets.boxless, x.new_zeros(len(x), self.classes)
+        truths = targets.boxless
+        zeros = x.new_zeros(len(x), self.classes)
+        weight = truths.weight[:, None]
         if tree:
             on_path, touched = tree.targets(truths.label)
-            counted = blank.index_add(0, truths.image, touched.float()) > 0
-            return blank.index_add(0, truths.image, on_path * truths.weight[:, None]).clamp(max=1), counted
+            target = zeros.index_add(0, truths.image, on_path * weight).clamp(max=1)
+            counted = zeros.index_add(0, truths.image, touched.float()) > 0
+            return target, counted
         eps = self.context.net.label_smooth_eps
-        target = blank.index_add(0, truths.image, one_hot(truths.label, self.classes) * truths.weight[:, None])
-        return target * (1 - eps) + (1 - target) * eps / max(self.classes - 1, 1), blank == 0
+        target = zeros.index_add(0, truths.image, one_hot(truths.label, self.classes) * weight)
+        smoothed = target * (1 - eps) + (1 - target) * eps / max(self.classes - 1, 1)
+        return smoothed, torch.ones_like(zeros, dtype=torch.bool)
 
 
 class Softmax(ClassHead, section="softmax"):
@@ -76,20 +82,24 @@ class Softmax(ClassHead, section="softmax"):
         self.tree = read_wordtree(self, self.options.tree, self.classes)
 
     def probabilities(self, x: Tensor) -> Tensor:
-        o, logits = self.options, x.float() / self.options.temperature
+        """The softmax of the input, in its shape and in float32 at least."""
+        options = self.options
+        logits = x.to(torch.promote_types(x.dtype, torch.float32)) / options.temperature
         if self.tree:
             return self.tree.softmax(logits.flatten(1)).reshape(x.shape)
-        if o.spatial:
+        if options.spatial:
             return logits.softmax(1)
-        return logits.reshape(x.shape[0], o.groups, -1).softmax(2).reshape(x.shape)
+        return logits.reshape(x.shape[0], options.groups, -1).softmax(2).reshape(x.shape)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.ruled(x, self.probabilities, lambda delta, _: delta)  # later deltas skip the Jacobian
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
-        p, (target, counted) = self.probabilities(x).flatten(1), self.target(x, targets, self.tree)
+        p = self.probabilities(x).flatten(1)
+        target, counted = self.target(x, targets, self.tree)
         cost = -p.clamp(min=1e-38).log().where(target > 0, 0).sum()
-        return Lesson(((target - p) * counted).view(x.shape), cost, {})
+        delta = (target - p) * counted
+        return Lesson(delta.view(x.shape), cost, {})
 
 
 class Cost(ClassHead, section="cost"):
@@ -110,12 +120,16 @@ class Cost(ClassHead, section="cost"):
 
     def lesson(self, x: Tensor, targets: Targets) -> Lesson:
         before = self.context.layers[max(self.index - 1, 0)]
-        target, counted = self.target(x, targets, before.tree if isinstance(before, Softmax) else None)
+        tree = before.tree if isinstance(before, Softmax) else None
+        target, counted = self.target(x, targets, tree)
         miss = (target - x.flatten(1)) * counted
         if self.options.type == "L1":
-            delta, cost = miss.sign(), miss.abs()
+            delta = miss.sign()
+            cost = miss.abs()
         elif self.options.type == "smooth":
-            delta, cost = miss.clamp(-1, 1), torch.where(miss.abs() < 1, miss.square(), 2 * miss.abs() - 1)
+            delta = miss.clamp(-1, 1)
+            cost = torch.where(miss.abs() < 1, miss.square(), 2 * miss.abs() - 1)
         else:
-            delta, cost = miss, miss.square()
+            delta = miss
+            cost = miss.square()
         return Lesson((self.options.scale * delta).view(x.shape), cost.sum(), {})

@@ -14,20 +14,22 @@ class WordTree(nn.Module):
     """A tree as index tables. Values are (rows, nodes); a node number equal to the tree's size means "none"."""
 
     by_size: Tensor  # the nodes, sorted so that groups of one size lie together
-    unsorted: Tensor
+    unsorted: Tensor  # the inverse of by_size
     jumps: Tensor  # (k, nodes + 1): each node's ancestor 1, 2, 4 … levels up
     paths: Tensor  # (nodes, depth): each node's ancestors and itself
-    groups: Tensor
+    groups: Tensor  # each node's group of siblings
     entered: Tensor  # (nodes + 1, 2): the start and size of the group below each node, and lastly of the roots
 
     def __init__(self, tree: Tree) -> None:
         super().__init__()
-        self.tree, none = tree, len(tree)
+        self.tree = tree
+        none = len(tree)
         sizes = np.bincount(tree.groups)
         by_size = np.argsort(sizes[tree.groups], kind="stable")
         self.blocks = [(int(size), int(count)) for size, count in zip(*np.unique(sizes, return_counts=True))]
 
-        parents = np.append(np.array(tree.parents) % (none + 1), none)
+        parents = np.array([*tree.parents, none])
+        parents[parents < 0] = none
         levels = [np.arange(none)]
         while (parents[levels[-1]] < none).any():
             levels.append(parents[levels[-1]])
@@ -42,8 +44,14 @@ class WordTree(nn.Module):
             entered[parents[start]] = start, size
         self.widest = int(sizes.max())
 
-        tables = {"by_size": by_size, "unsorted": np.argsort(by_size), "jumps": np.stack(jumps)}
-        tables |= {"paths": np.stack(levels, 1), "groups": tree.groups, "entered": entered}
+        tables = {
+            "by_size": by_size,
+            "unsorted": np.argsort(by_size),
+            "jumps": np.stack(jumps),
+            "paths": np.stack(levels, 1),
+            "groups": tree.groups,
+            "entered": entered,
+        }
         for name, table in tables.items():
             self.register_buffer(name, torch.from_numpy(table).long(), persistent=False)
 
@@ -67,27 +75,34 @@ class WordTree(nn.Module):
 
     def targets(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Two (labels, nodes) masks: the nodes on each label's path, and those with a sibling on it."""
-        on_path = labels.new_zeros(len(labels), len(self.tree) + 1).scatter_(1, self.paths[labels], 1)[:, :-1]
-        return on_path > 0, torch.zeros_like(on_path).index_add_(1, self.groups, on_path)[:, self.groups] > 0
+        on_path = labels.new_zeros(len(labels), len(self.tree) + 1).scatter_(1, self.paths[labels], 1)
+        on_path = on_path[:, :-1]  # without the column for "none"
+        by_group = torch.zeros_like(on_path).index_add_(1, self.groups, on_path)
+        return on_path > 0, by_group[:, self.groups] > 0
 
     def choose(self, logits: Tensor, objectness: Tensor, dialect: Dialect, hier: float = 0.5) -> tuple[Tensor, Tensor]:
         """The one node that each row of a detector's logits stands for, and its score."""
-        return (self.descend(logits, hier), objectness) if dialect.tree_descends else self.most_specific(logits)
+        if dialect.tree_descends:
+            return self.descend(logits, hier), objectness
+        return self.most_specific(logits)
 
     def descend(self, logits: Tensor, hier: float) -> Tensor:
         """The node that pjreddie's walk down the tree ends on. It looks only at the groups on its way."""
         offsets = torch.arange(self.widest, device=logits.device)
-        absolute = trust = torch.ones_like(logits[:, 0])
+        absolute = torch.ones_like(logits[:, 0])
+        trust = absolute
         node = torch.full_like(absolute, len(self.tree), dtype=torch.long)
         walking = trust > 0
         for level in range(self.paths.shape[1]):
             start, size = self.entered[node].unbind(1)
             members = (start[:, None] + offsets).clamp(max=len(self.tree) - 1)
-            share, best = logits.gather(1, members).masked_fill(offsets >= size[:, None], -1e30).softmax(1).max(1)
+            group = logits.gather(1, members).masked_fill(offsets >= size[:, None], -1e30)  # padded to the widest
+            share, best = group.softmax(1).max(1)
             absolute = absolute * share
             trust = trust * absolute  # Darknet compounds probabilities that are absolute already
             walking = walking & (size > 0) & (trust > hier)
-            node = (start + best).where(walking, node) if level else start + best
+            child = start + best
+            node = child.where(walking, node) if level else child  # a root is always taken
             if not is_tracing() and not walking.any():
                 break
         return node
@@ -96,5 +111,7 @@ class WordTree(nn.Module):
         """AlexeyAB's choice: the last node that is more likely than not, and its probability (0 if none is)."""
         absolute = self.absolute(self.softmax(logits))
         likely = absolute > 0.5
-        node = (likely * torch.arange(1, len(self.tree) + 1, device=logits.device, dtype=absolute.dtype)).argmax(1)
-        return node, (absolute * likely).gather(1, node[:, None])[:, 0]
+        position = torch.arange(1, len(self.tree) + 1, device=logits.device, dtype=absolute.dtype)
+        node = (likely * position).argmax(1)
+        probability = (absolute * likely).gather(1, node[:, None])[:, 0]
+        return node, probability

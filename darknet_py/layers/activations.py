@@ -12,6 +12,8 @@ from darknet_py.layers.deltas import DeltaRule
 
 
 class Function(NamedTuple):
+    """An activation, and Darknet's backward rule for it if that is not its derivative."""
+
     forward: Callable[[Tensor], Tensor]
     rule: DeltaRule | None = None
 
@@ -39,6 +41,7 @@ def _gelu_rule(delta: Tensor, y: Tensor) -> Tensor:
 
 
 def _shares(x: Tensor) -> Tensor:
+    """Each channel's share of the sum over channels."""
     return x / (1e-4 + x.sum(1, keepdim=True))
 
 

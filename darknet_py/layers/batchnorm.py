@@ -19,6 +19,7 @@ class Normalised(Layer):
     variance: Tensor
 
     def build_channels(self, channels: int, normalised: bool) -> None:
+        """Make the bias and, if `normalised`, batch norm's scale and rolling statistics."""
         self.bias = nn.Parameter(self.allocate(channels))
         self.register_parameter("scale", nn.Parameter(self.allocate(channels)) if normalised else None)
         for name in ("mean", "variance"):
@@ -26,13 +27,16 @@ class Normalised(Layer):
 
     def initialise(self) -> None:
         self.bias.zero_()
-        for array, value in zip(self.statistics(), (1, 0, 0)):  # even the variance starts at 0
-            array.fill_(value)
+        if self.scale is not None:
+            self.scale.fill_(1)
+            self.mean.zero_()
+            self.variance.zero_()  # not 1, as in torch
 
     def statistics(self) -> list[Tensor]:
         return [] if self.scale is None else [self.scale, self.mean, self.variance]
 
     def normalise(self, x: Tensor, shift: Tensor | None) -> Tensor:
+        """Apply batch norm: with the batch's statistics in training, and with the rolling ones otherwise."""
         if not self.training:
             return F.batch_norm(x, self.mean, self.variance, self.scale, shift, eps=EPSILON)
         if x.numel() == x.shape[1]:
@@ -43,8 +47,10 @@ class Normalised(Layer):
         """`weight` with the normalisation multiplied in. The bias takes the rest of it."""
         if self.scale is not None:
             factor = self.scale / (self.variance + EPSILON).sqrt()
-            weight = weight * factor.view(-1, *[1] * (weight.ndim - 1))
-            self.bias, self.scale = nn.Parameter(self.bias - factor * self.mean), None
+            per_filter = (-1,) + (1,) * (weight.ndim - 1)
+            weight = weight * factor.view(per_filter)
+            self.bias = nn.Parameter(self.bias - factor * self.mean)
+            self.scale = None
         return nn.Parameter(weight)
 
 
@@ -56,7 +62,11 @@ class BatchNorm(Normalised, section="batchnorm"):
         self.bias.data.zero_()  # a dialect that does not store it never loads it
 
     def stored(self, transposed: bool = False) -> list[Tensor]:
-        return [self.bias] * self.context.dialect.batchnorm_has_shift + self.statistics()
+        if self.context.dialect.batchnorm_has_shift:
+            return [self.bias, *self.statistics()]
+        return self.statistics()
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.normalise(x, self.bias * int(self.context.dialect.batchnorm_has_shift))
+        # An unused shift is multiplied by 0, not left out, so that it still gets the gradient that DDP waits for.
+        shift = self.bias if self.context.dialect.batchnorm_has_shift else self.bias * 0
+        return self.normalise(x, shift)

@@ -53,8 +53,11 @@ class Connected(Normalised, section="connected"):
         self.weight = self.folded(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.linear(x.flatten(1), self.weight, self.bias if self.scale is None else None)[..., None, None]
-        y = self.activate(self.options.activation, y if self.scale is None else self.normalise(y, self.bias))
+        bias = self.bias if self.scale is None else None  # otherwise it is batch norm's shift
+        y = F.linear(x.flatten(1), self.weight, bias)[..., None, None]
+        if self.scale is not None:
+            y = self.normalise(y, self.bias)
+        y = self.activate(self.options.activation, y)
         return self.ruled(y, torch.clone, lambda delta, _: delta.clamp(-1, 1))  # as Darknet does on a GPU
 
     @property
@@ -63,7 +66,8 @@ class Connected(Normalised, section="connected"):
 
     @property
     def detail(self) -> str:
-        return "bn " * self.options.batch_normalize + self.options.activation
+        activation = self.options.activation
+        return f"bn {activation}" if self.options.batch_normalize else activation
 
 
 class Local(Layer, section="local"):
@@ -80,11 +84,12 @@ class Local(Layer, section="local"):
     options: Options
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        o = self.options
+        options = self.options
         _require_built_size(self, shapes[0])
-        if o.pad and o.size != 2 * o.pad + 1:
+        if options.pad and options.size != 2 * options.pad + 1:
             raise self.error("pad counts pixels here, and must be 0 or (size - 1) / 2.", "pad")
-        return Shape(o.filters, *((side + 2 * o.pad - o.size) // o.stride + 1 for side in shapes[0][1:]))
+        height, width = ((side + 2 * options.pad - options.size) // options.stride + 1 for side in shapes[0][1:])
+        return Shape(options.filters, height, width)
 
     def build(self, *shapes: Shape) -> None:
         filters, height, width = self.shape
@@ -103,10 +108,11 @@ class Local(Layer, section="local"):
         return [self.weight]
 
     def forward(self, x: Tensor) -> Tensor:
-        o = self.options
-        patches = F.unfold(x, o.size, padding=o.pad, stride=o.stride).permute(2, 1, 0)  # location, patch, image
-        y = (self.weight @ patches).permute(2, 1, 0) + self.bias
-        return self.activate(o.activation, y.reshape(-1, *self.shape))
+        options = self.options
+        patches = F.unfold(x, options.size, padding=options.pad, stride=options.stride)
+        by_location = patches.permute(2, 1, 0)  # (locations, patch, images)
+        y = (self.weight @ by_location).permute(2, 1, 0) + self.bias
+        return self.activate(options.activation, y.reshape(-1, *self.shape))
 
     @property
     def flops(self) -> int:

@@ -47,42 +47,47 @@ class Convolutional(Normalised, section="convolutional"):
 
         @property
         def normalised(self) -> bool:
+            """Whether the layer has batch norm."""
             return self.batch_normalize or bool(self.cbn)
 
         @property
         def margin(self) -> int:
+            """The padding on each side, before dilation."""
             return self.size // 2 if self.pad else self.padding
 
         @property
         def spacing(self) -> int:
+            """The dilation, which Darknet ignores for a size of 1."""
             return self.dilation if self.size > 1 else 1
 
     options: Options
     weight: nn.Parameter
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        o, (channels, height, width) = self.options, shapes[0]
-        if channels % o.groups or o.filters % o.groups:
+        options = self.options
+        channels, height, width = shapes[0]
+        if channels % options.groups or options.filters % options.groups:
             raise self.error(
-                f"groups={o.groups} must divide both the {channels} input channels and the {o.filters} filters.",
+                f"groups={options.groups} must divide both the {channels} input channels and the "
+                f"{options.filters} filters.",
                 "groups",
             )
-        if o.spacing > 1 and 2 * o.margin != o.size - 1:
+        if options.spacing > 1 and 2 * options.margin != options.size - 1:
             raise self.error("dilation needs an odd size and pad=1.", "dilation")
-        return Shape(o.filters, *o.sides(height, width, o.size, 2 * o.margin))
+        return Shape(options.filters, *options.sides(height, width, options.size, 2 * options.margin))
 
     def build(self, *shapes: Shape) -> None:
-        o = self.options
-        kernel = (o.filters, shapes[0].channels // o.groups, o.size, o.size)
-        if o.share_index is None:
-            self.build_channels(o.filters, o.normalised)
+        options = self.options
+        kernel = (options.filters, shapes[0].channels // options.groups, options.size, options.size)
+        if options.share_index is None:
+            self.build_channels(options.filters, options.normalised)
             self.weight = nn.Parameter(self.allocate(*kernel))
             return
         owner = self._owner()
         if not (
             isinstance(owner, Convolutional)
             and owner.weight.shape == kernel
-            and owner.options.normalised == o.normalised
+            and owner.options.normalised == options.normalised
         ):
             raise self.error("share_index must name a convolution with the same shape and batch norm.", "share_index")
         self.weight = owner.weight
@@ -119,7 +124,8 @@ class Convolutional(Normalised, section="convolutional"):
     def stored(self, transposed: bool = False) -> list[Tensor]:
         if self.options.share_index is not None:
             return []
-        return [self.bias, *self.statistics(), self.weight.permute(1, 2, 3, 0) if self.options.flipped else self.weight]
+        weight = self.weight.permute(1, 2, 3, 0) if self.options.flipped else self.weight
+        return [self.bias, *self.statistics(), weight]
 
     def decaying(self) -> list[Tensor]:
         return [self.weight]
@@ -128,15 +134,19 @@ class Convolutional(Normalised, section="convolutional"):
         self.weight = self.folded(self.weight)
 
     def forward(self, x: Tensor, pool: nn.Module | None = None) -> Tensor:
-        """`pool` is the next layer, where it may go before the activation."""
+        """`pool` is the max pool after this layer. If it is given, it is applied here, before the activation."""
         y = self.linear(x)
-        return self.options.blur(self.activate(self.options.activation, y if pool is None else pool(y)))
+        if pool is not None:
+            y = pool(y)
+        y = self.activate(self.options.activation, y)
+        return self.options.blur(y)
 
     def linear(self, x: Tensor) -> Tensor:
         """Everything before the activation."""
-        o = self.options
-        bias = self.bias if self.scale is None else None
-        y = kernels.conv2d(x, self.weight, bias, o.window_strides, o.margin * o.spacing, o.spacing, o.groups)
+        options = self.options
+        bias = self.bias if self.scale is None else None  # otherwise it is batch norm's shift
+        padding = options.margin * options.spacing
+        y = kernels.conv2d(x, self.weight, bias, options.window_strides, padding, options.spacing, options.groups)
         return y if self.scale is None else self.normalise(y, self.bias)
 
     @property
@@ -145,6 +155,10 @@ class Convolutional(Normalised, section="convolutional"):
 
     @property
     def detail(self) -> str:
-        o = self.options
-        groups = f" in {o.groups} groups" if o.groups > 1 else ""
-        return f"{o.describe(o.size)}{groups}{' bn' * o.normalised} {o.activation}"
+        options = self.options
+        words = [options.describe(options.size)]
+        if options.groups > 1:
+            words.append(f"in {options.groups} groups")
+        if options.normalised:
+            words.append("bn")
+        return " ".join([*words, options.activation])

@@ -53,6 +53,7 @@ class Dropout(Layer, section="dropout"):
 
     @property
     def probability(self) -> float:
+        """The cfg's, or else the dialect's."""
         return self.context.dialect.dropout if self.options.probability is None else self.options.probability
 
     def forward(self, x: Tensor) -> Tensor:
@@ -61,9 +62,11 @@ class Dropout(Layer, section="dropout"):
         return self._drop_blocks(x) if self.options.dropblock else kernels.dropout(x, self.probability)
 
     def _drop_blocks(self, x: Tensor) -> Tensor:
-        o, (images, channels, height, width) = self.options, x.shape
+        options = self.options
+        images, channels, height, width = x.shape
+        # Chance and size grow from nothing over the first 85% of training.
         ramp = min(self.context.iteration / max(0.85 * self.context.net.max_batches, 1), 1)
-        full_side = int(o.dropblock_size_abs) or o.dropblock_size_rel * min(height, width) or 7
+        full_side = int(options.dropblock_size_abs) or options.dropblock_size_rel * min(height, width) or 7
         side = min(max(int(full_side * ramp), 1), height, width)
 
         # Each pixel may seed a block, and a channel keeps one seed at most.
@@ -75,7 +78,8 @@ class Dropout(Layer, section="dropout"):
             offset = torch.arange(length, device=x.device).view(axis) - start
             dropped = dropped & (offset >= 0) & (offset < side)
         kept = (~dropped).float()
-        return x * (kept / kept.mean((1, 2, 3), keepdim=True).clamp(min=1e-6)).to(x.dtype)
+        kept_share = kept.mean((1, 2, 3), keepdim=True).clamp(min=1e-6)
+        return x * (kept / kept_share).to(x.dtype)
 
     @property
     def detail(self) -> str:

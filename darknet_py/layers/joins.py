@@ -30,7 +30,7 @@ class Route(Layer, section="route"):
         return self.earlier("layers", self.options.layers)
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        o = self.options
+        options = self.options
         if len({shape[1:] for shape in shapes}) > 1:
             found = ", ".join(f"layer {source} is {shape}" for source, shape in zip(self.sources, shapes))
             raise self.error(
@@ -38,21 +38,25 @@ class Route(Layer, section="route"):
                 "network's width and height are multiples of its total stride (usually 32).",
                 "layers",
             )
-        if o.group_id >= o.groups or any(shape.channels % o.groups for shape in shapes):
+        if options.group_id >= options.groups or any(shape.channels % options.groups for shape in shapes):
             raise self.error("groups must divide the channels of each source, and exceed group_id.", "groups")
-        return shapes[0]._replace(channels=sum(shape.channels for shape in shapes) // o.groups)
+        return shapes[0]._replace(channels=sum(shape.channels for shape in shapes) // options.groups)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        o = self.options
-        if o.groups > 1:
-            widths = (shape.channels // o.groups for shape in self.input_shapes)
-            inputs = tuple(x[:, o.group_id * width : (o.group_id + 1) * width] for x, width in zip(inputs, widths))
-        return torch.cat(inputs, 1) if len(inputs) > 1 else inputs[0]
+        groups = self.options.groups
+        parts = list(inputs)
+        if groups > 1:
+            for number, shape in enumerate(self.input_shapes):
+                width = shape.channels // groups
+                start = self.options.group_id * width
+                parts[number] = parts[number][:, start : start + width]
+        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 
     @property
     def detail(self) -> str:
-        o = self.options
-        return ", ".join(map(str, self.sources)) + (f" part {o.group_id + 1} of {o.groups}" if o.groups > 1 else "")
+        options = self.options
+        sources = ", ".join(map(str, self.sources))
+        return f"{sources} part {options.group_id + 1} of {options.groups}" if options.groups > 1 else sources
 
 
 class Join(Layer):
@@ -105,16 +109,19 @@ class Shortcut(Join, section="shortcut"):
         return [] if self.weight is None else [self.weight]
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
-        o = self.options
-        terms = [x, *(self._aligned(other, shape, x) for other, shape in zip(others, self.input_shapes[1:]))]
-        if (o.alpha, o.beta) != (1, 1):
+        options = self.options
+        added = [self._aligned(other, shape, x) for other, shape in zip(others, self.input_shapes[1:])]
+        if options.alpha != 1 or options.beta != 1:  # alpha scales x only where something is added to it
             overlap = self._aligned(torch.ones_like(others[0]), self.input_shapes[1], x)
-            terms = [x + (o.alpha - 1) * overlap * x, *(o.beta * term for term in terms[1:])]
+            x = x + (options.alpha - 1) * overlap * x
+            added = [options.beta * term for term in added]
+        terms = [x, *added]
         if self.weight is not None:
             terms = [term * share[:, None, None] for term, share in zip(terms, self._shares(self.weight))]
-        return self.activate(o.activation, sum(terms[1:], terms[0]))
+        return self.activate(options.activation, sum(terms[1:], start=terms[0]))
 
     def _shares(self, weight: Tensor) -> Tensor:
+        """The (inputs, channels or 1) factors, after `weights_normalization`."""
         kind = self.options.weights_normalization
         if kind == "none":
             return weight
@@ -127,7 +134,8 @@ class Shortcut(Join, section="shortcut"):
             return other
         other = other[:, : self.shape.channels]
         if built[1:] != self.shape[1:]:
-            step, spread = max(built.width // self.shape.width, 1), self.shape.width // built.width
+            step = max(built.width // self.shape.width, 1)
+            spread = self.shape.width // built.width
             other = other[:, :, ::step, ::step]
             if spread > 1:  # one axis at a time, since OpenCV pads five dimensions at most
                 other = F.pad(other[..., None], (0, spread - 1)).flatten(3)

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknet_py._utils.torch_internals import batch_norm_parameter_gradients
+
 LANES = 16  # channels in a vector
 FEWEST_VALUES = 1 << 18  # below it, the extra calls cost what they save
 
@@ -17,42 +19,52 @@ FEWEST_VALUES = 1 << 18  # below it, the extra calls cost what they save
 def conv2d(
     x: Tensor, weight: Tensor, bias: Tensor | None, strides: tuple[int, int], padding: int, spacing: int, groups: int
 ) -> Tensor:
-    """In bfloat16, the backward pass of a strided depthwise layer takes fifteen times as long as in float32."""
-    if x.is_cpu and x.dtype != weight.dtype and x.requires_grad and groups == x.shape[1] > 1 and max(strides) > 1:
+    """Like `F.conv2d`. A strided depthwise layer leaves bfloat16, where its backward pass is fifteen times slower."""
+    is_autocast_training = x.is_cpu and x.dtype != weight.dtype and x.requires_grad
+    if is_autocast_training and groups == x.shape[1] > 1 and max(strides) > 1:
         with torch.autocast("cpu", enabled=False):
             return F.conv2d(x.to(weight.dtype), weight, bias, strides, padding, spacing, groups).to(x.dtype)
     return F.conv2d(x, weight, bias, strides, padding, spacing, groups)
 
 
 def dropout(x: Tensor, probability: float) -> Tensor:
-    """Raw random bits are drawn five times as fast as torch's coin tosses."""
+    """Like `F.dropout`. On a CPU it draws raw random bits, which is five times as fast as torch's coin tosses."""
     if not x.is_cpu:
         return F.dropout(x, probability)
-    bits = torch.empty((x.numel() + 1) // 2, dtype=torch.int64).random_(-(2**63), None).view(torch.int32)
+    pairs = torch.empty((x.numel() + 1) // 2, dtype=torch.int64).random_(-(2**63), None)
+    draws = pairs.view(torch.int32)  # uniform over all of int32
+    threshold = int((probability - 0.5) * 2**32)
     kept = torch.empty_like(x)
-    kept.copy_(bits.as_strided(kept.shape, kept.stride()) >= int((probability - 0.5) * 2**32))
+    kept.copy_(draws.as_strided(kept.shape, kept.stride()) >= threshold)
     return x * kept.div_(1 - probability)
 
 
 def batch_norm(
     x: Tensor, mean: Tensor, variance: Tensor, scale: Any, shift: Any, momentum: float, epsilon: float
 ) -> Tensor:
-    """With the batch's statistics. Channels that fill no whole vectors are joined with those of the next pixels."""
+    """Like `F.batch_norm` in training.
+
+    On a CPU, channels that fill no whole vectors are slow. So several pixels are joined into one row of more channels,
+    whose statistics are then combined.
+    """
     channels = x.shape[1]
-    pixels, joined = x.numel() // channels, 2 * LANES // math.gcd(channels, 2 * LANES)
-    ragged = channels % LANES and channels < 8 * LANES and x.numel() >= FEWEST_VALUES and not pixels % joined
-    if not (x.is_cpu and ragged and x.is_contiguous(memory_format=torch.channels_last)):
+    pixels = x.numel() // channels
+    joined = 2 * LANES // math.gcd(channels, 2 * LANES)  # pixels in a row
+    is_ragged = channels % LANES != 0 and channels < 8 * LANES
+    is_worth_it = x.is_cpu and is_ragged and x.numel() >= FEWEST_VALUES
+    if not (is_worth_it and pixels % joined == 0 and x.is_contiguous(memory_format=torch.channels_last)):
         return F.batch_norm(x, mean, variance, scale, shift, True, momentum, epsilon)
 
     rows = x.permute(0, 2, 3, 1).view(-1, joined * channels)
     with torch.no_grad():
         unused = mean.repeat(joined)  # its type decides that of the results
-        means, variances = (each.view(joined, -1) for each in torch.batch_norm_update_stats(rows, unused, unused, 0))
-        spread, centre = torch.var_mean(means, 0, correction=0)
-        spread += variances.mean(0)
-        mean.lerp_(centre, momentum)
-        variance.lerp_(spread * pixels / (pixels - 1), momentum)
-    y = _Joined.apply(rows, *(each.repeat(joined) for each in (centre, spread, scale, shift)), joined, epsilon)
+        means, variances = torch.batch_norm_update_stats(rows, unused, unused, 0)
+        between_columns, batch_mean = torch.var_mean(means.view(joined, -1), 0, correction=0)
+        batch_variance = between_columns + variances.view(joined, -1).mean(0)
+        mean.lerp_(batch_mean, momentum)
+        variance.lerp_(batch_variance * pixels / (pixels - 1), momentum)
+    per_column = [values.repeat(joined) for values in (batch_mean, batch_variance, scale, shift)]
+    y = _Joined.apply(rows, *per_column, joined, epsilon)
     return y.view(len(x), *x.shape[2:], channels).permute(0, 3, 1, 2)
 
 
@@ -64,19 +76,25 @@ class _Joined(torch.autograd.Function):
         ctx: Any, rows: Tensor, mean: Tensor, variance: Tensor, scale: Tensor, shift: Tensor, joined: int, eps: float
     ) -> Tensor:
         ctx.save_for_backward(rows, mean, variance, scale)
-        ctx.joined, ctx.eps = joined, eps
+        ctx.joined = joined
+        ctx.eps = eps
         return F.batch_norm(rows, mean, variance, scale, shift, eps=eps)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (rows, mean, variance, scale), joined, eps = ctx.saved_tensors, ctx.joined, ctx.eps
+        rows, mean, variance, scale = ctx.saved_tensors
         gradient = gradient.contiguous()
-        _, *sums = torch.ops.aten.native_batch_norm_backward(
-            gradient, rows, scale, mean, variance, None, None, False, eps, [False, True, True]
-        )
-        gain = (scale * (variance + eps).rsqrt()).to(rows.dtype)
-        slope, offset = (each.view(joined, -1).mean(0).repeat(joined) / -len(rows) * gain for each in sums)
-        # The part through the statistics is small. Added to a product that was already rounded, it would vanish.
-        total = F.batch_norm(rows, mean, variance, slope, offset, eps=eps).addcmul_(gradient, gain)
-        return total, None, None, *sums, None, None
+        scale_gradient, shift_gradient = batch_norm_parameter_gradients(gradient, rows, scale, mean, variance, ctx.eps)
+        gain = (scale * (variance + ctx.eps).rsqrt()).to(rows.dtype)
+
+        def through_statistics(sums: Tensor) -> Tensor:
+            per_channel = sums.view(ctx.joined, -1).mean(0)
+            return per_channel.repeat(ctx.joined) / -len(rows) * gain
+
+        # The part through the statistics is linear in the normalised input, so batch norm's own kernel computes it.
+        # It is small, and would vanish if it were added to a product that was already rounded.
+        slope = through_statistics(scale_gradient)
+        offset = through_statistics(shift_gradient)
+        total = F.batch_norm(rows, mean, variance, slope, offset, eps=ctx.eps).addcmul_(gradient, gain)
+        return total, None, None, scale_gradient, shift_gradient, None, None

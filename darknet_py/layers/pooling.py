@@ -24,10 +24,12 @@ class Pool(Layer):
 
     @property
     def size(self) -> int:
+        """The window's side."""
         return self.options.size or self.options.stride
 
     @property
     def margins(self) -> tuple[int, int]:
+        """The padding before and after the map, along either axis."""
         padding = self.size - 1 if self.options.padding is None else self.options.padding
         return padding // 2, padding - padding // 2
 
@@ -56,28 +58,29 @@ class MaxPool(Pool, section="maxpool"):
     options: Options
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        o = self.options
-        if not o.maxpool_depth:
+        options = self.options
+        if not options.maxpool_depth:
             return super().output_shape(*shapes)
-        if shapes[0].channels % o.out_channels:
+        if shapes[0].channels % options.out_channels:
             raise self.error(f"out_channels must divide the {shapes[0].channels} input channels.", "out_channels")
-        return shapes[0]._replace(channels=o.out_channels)
+        return shapes[0]._replace(channels=options.out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        o, (before, after) = self.options, self.margins
-        if o.maxpool_depth:
-            return torch.stack(x.split(o.out_channels, 1)).amax(0)
+        options = self.options
+        before, after = self.margins
+        if options.maxpool_depth:
+            return torch.stack(x.split(options.out_channels, 1)).amax(0)
         if before <= self.size // 2:  # torch can pad by itself, without a copy
             if before == after:
-                return o.blur(F.max_pool2d(x, self.size, o.window_strides, before))
+                return options.blur(F.max_pool2d(x, self.size, options.window_strides, before))
             # OpenVINO refuses a window that is larger than the map.
-            if o.window_strides == (2, 2) and min(self.input_shapes[0][1:]) + 2 * before >= self.size:
+            if options.window_strides == (2, 2) and min(self.input_shapes[0][1:]) + 2 * before >= self.size:
                 return F.max_pool2d(x, self.size, 2, before, ceil_mode=True)
         if x.requires_grad:  # torch.compile fails on the gradient of a repeated edge
             padded = F.pad(x, (before, after) * 2, value=-torch.inf)
         else:  # which changes no maximum either, and which int8 can hold
             padded = F.pad(x, (before, after) * 2, mode="replicate")
-        return o.blur(F.max_pool2d(padded, self.size, o.window_strides))
+        return options.blur(F.max_pool2d(padded, self.size, options.window_strides))
 
 
 class LocalAvgPool(Pool, section="local_avgpool"):

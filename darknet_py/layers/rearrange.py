@@ -24,41 +24,56 @@ class Reorg(Layer, section="reorg"):
     keeps_positions: ClassVar[bool] = False  # going forward; reversed, each section undoes the other one
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        o, (channels, height, width) = self.options, shapes[0]
-        s = o.stride
-        if o.extra and shapes[0] != self.input_shapes[0]:
-            raise self.error("extra fits only images of the cfg's size.", "extra")
-        if o.extra:
-            return Shape(shapes[0].size + o.extra, 1, 1)
-        multiple = s ** (2 * o.reverse + 2 * (o.reverse == self.keeps_positions))
+        options = self.options
+        stride = options.stride
+        channels, height, width = shapes[0]
+        if options.extra:
+            if shapes[0] != self.input_shapes[0]:
+                raise self.error("extra fits only images of the cfg's size.", "extra")
+            return Shape(shapes[0].size + options.extra, 1, 1)
+
+        multiple = stride**2 if options.reverse else 1
+        if options.reverse == self.keeps_positions:  # the mixing takes a block's worth of channels for one map
+            multiple *= stride**2
         if channels % multiple:
-            raise self.error(f"stride={s} needs a multiple of {multiple} input channels, not {channels}.", "stride")
-        if o.reverse:
-            return Shape(channels // s**2, height * s, width * s)
-        if height % s or width % s:
             raise self.error(
-                f"stride={s} does not divide its input, {shapes[0]}. Make the network's width and height "
+                f"stride={stride} needs a multiple of {multiple} input channels, not {channels}.", "stride"
+            )
+        if options.reverse:
+            return Shape(channels // stride**2, height * stride, width * stride)
+        if height % stride or width % stride:
+            raise self.error(
+                f"stride={stride} does not divide its input, {shapes[0]}. Make the network's width and height "
                 "multiples of its total stride (usually 32).",
                 "stride",
             )
-        return Shape(channels * s**2, height // s, width // s)
+        return Shape(channels * stride**2, height // stride, width // stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        o, (_, height, width) = self.options, x.shape[1:]
-        s, channels = o.stride, self.input_shapes[0].channels
-        if o.extra:
-            return F.pad(x.flatten(1), (0, o.extra))[..., None, None]
-        sides = (height * s, width * s) if o.reverse else (height // s, width // s)
-        if o.flatten:
-            y = x.reshape(-1, height * width, channels).transpose(1, 2) if o.reverse else x.permute(0, 2, 3, 1)
-        elif o.reverse:
-            depth, rows, columns = (
-                (channels // s**4, *sides) if self.keeps_positions else (channels // s**2, height, width)
-            )
-            y = x.reshape(-1, s, s, depth, rows, columns).permute(0, 3, 4, 1, 5, 2)
+        options = self.options
+        if options.extra:
+            return F.pad(x.flatten(1), (0, options.extra))[..., None, None]
+        stride = options.stride
+        channels = self.input_shapes[0].channels
+        height, width = x.shape[2:]
+        sides = (height * stride, width * stride) if options.reverse else (height // stride, width // stride)
+
+        # Either section is space to depth, or its inverse. They differ in the shape that they take the memory to have.
+        if not self.keeps_positions:
+            depth, rows, columns = Shape(channels // stride**2, height, width)
+        elif options.reverse:
+            depth, rows, columns = Shape(channels // stride**4, *sides)
         else:
-            depth, rows, columns = (channels, *sides) if self.keeps_positions else (channels // s**2, height, width)
-            y = x.reshape(-1, depth, rows, s, columns, s).permute(0, 3, 5, 1, 2, 4)
+            depth, rows, columns = Shape(channels, *sides)
+
+        if options.flatten and options.reverse:
+            y = x.reshape(-1, height * width, channels).transpose(1, 2)
+        elif options.flatten:
+            y = x.permute(0, 2, 3, 1)
+        elif options.reverse:
+            y = x.reshape(-1, stride, stride, depth, rows, columns).permute(0, 3, 4, 1, 5, 2)
+        else:
+            y = x.reshape(-1, depth, rows, stride, columns, stride).permute(0, 3, 5, 1, 2, 4)
         return y.reshape(-1, self.shape.channels, *sides)
 
     @property
@@ -84,13 +99,17 @@ class Upsample(Layer, section="upsample"):
     options: Options
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        stride, (channels, *sides) = self.options.stride, shapes[0]
+        stride = self.options.stride
+        channels, height, width = shapes[0]
         if not stride:
             raise self.error("stride cannot be 0.", "stride")
-        return Shape(channels, *(side * stride if stride > 0 else side // -stride for side in sides))
+        if stride < 0:
+            return Shape(channels, height // -stride, width // -stride)
+        return Shape(channels, height * stride, width * stride)
 
     def forward(self, x: Tensor) -> Tensor:
-        stride, scale = self.options.stride, self.options.scale
+        stride = self.options.stride
+        scale = self.options.scale
         if stride < 0:
             return F.avg_pool2d(x, -stride) * (scale * stride**2)
         return F.interpolate(x if scale == 1 else x * scale, scale_factor=float(stride))

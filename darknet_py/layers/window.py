@@ -13,6 +13,8 @@ from darknet_py.layers.base import Layer
 
 @dataclass(frozen=True)
 class WindowOptions(Layer.Options):
+    """The keys of a layer that slides a window."""
+
     stride: Positive = 1
     stride_x: AlexeyAB[Positive | None] = None
     stride_y: AlexeyAB[Positive | None] = None
@@ -20,6 +22,7 @@ class WindowOptions(Layer.Options):
 
     @property
     def strides(self) -> tuple[int, int]:
+        """The layer's strides down and across."""
         return self.stride_y or self.stride, self.stride_x or self.stride
 
     @property
@@ -35,14 +38,18 @@ class WindowOptions(Layer.Options):
         return sides
 
     def blur(self, x: Tensor) -> Tensor:
+        """Apply the antialiasing filter, if there is one."""
         if self.antialiasing == 2:
             return F.avg_pool2d(x, 2, self.strides)
         if self.antialiasing == 1:
-            taps = (2 - torch.arange(-1.0, 2, device=x.device).abs()) / 4  # made on the device, as a CUDA graph needs
+            offsets = torch.arange(-1, 2, device=x.device, dtype=x.dtype)  # a CUDA graph cannot copy from the host
+            taps = (2 - offsets.abs()) / 4  # 1/4, 1/2, 1/4
             channels = int(x.shape[1])
-            return F.conv2d(x, torch.outer(taps, taps).repeat(channels, 1, 1, 1), None, self.strides, 1, 1, channels)
+            kernel = torch.outer(taps, taps).repeat(channels, 1, 1, 1)
+            return F.conv2d(x, kernel, stride=self.strides, padding=1, groups=channels)
         return x
 
     def describe(self, size: int) -> str:
+        """The window in a few characters, such as 3x3/2."""
         down, across = self.strides
         return f"{size}x{size}/{across}" + (f"x{down}" if down != across else "")
