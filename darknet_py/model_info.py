@@ -149,6 +149,7 @@ def describe(network: "Network", _: int = 0) -> ModelInfo:
     """Describe a network as it is now. Its fit is that of its weights file or, once it is trained, of its training."""
     net = network.options
     heads = network.box_heads
+    network.require_decodable()
     if net.channels not in (1, 3):
         raise DarknetError(f"{network.config.path}: images have 1 or 3 channels, not {net.channels}. Use Network.")
     fit, source, reason = _default_fit(network)

@@ -111,3 +111,53 @@ def test_a_head_fed_by_a_route_cannot_be_resized():
     cfg = write_cfg(CONV.format(3) + CONV.format(3) + "[route] layers=0,1 [yolo] classes=1 num=1")
     with pytest.raises(DarknetError, match="cannot be changed for you"):
         class_overrides(Network(read_cfg(cfg)), 2)
+
+
+def with_channels(channels, keys="", classes=3):
+    layers = CONV.format(4) + keys + " " + CONV.format(5) + YOLO.format(5 + classes, classes)
+    return write_cfg(layers, f"{channels}-{classes}.cfg", f"width=8 height=8 channels={channels}")
+
+
+@pytest.mark.parametrize("keys", ["", "flipped=1"])
+@pytest.mark.parametrize(("layers", "classes", "fresh"), [(None, 3, []), (1, 3, [1, 2]), (None, 7, [2])])
+@pytest.mark.parametrize(("trained", "wanted"), [(3, 1), (1, 3)])
+def test_weights_for_other_channels_respond_to_grey_as_before(notices, trained, wanted, layers, classes, fresh, keys):
+    source = saved(with_channels(trained, keys), layers=layers)
+    network = Network(read_cfg(with_channels(wanted, keys, classes)))
+    assert load_for_training(network, "full.weights") == fresh
+    assert network.seen == 0
+    assert_loaded(network, source, but=[0, *fresh])
+    grey = torch.rand(2, 1, 8, 8)
+    ours = network.layers[0](grey.expand(-1, wanted, -1, -1))
+    theirs = source.layers[0](grey.expand(-1, trained, -1, -1))
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+    assert f"trained for channels={trained}" in notices()
+
+
+@pytest.mark.parametrize(("name", "channels"), [("yolo-fastest-coco", 1), ("person-grey", 3)])
+def test_real_weights_for_other_channels_train_but_do_not_detect(shared, name, channels):
+    cfg, weights = model_files(shared, name)
+    network = Network(read_cfg(cfg, {"net.channels": channels}))
+    with pytest.raises(DarknetError, match=f"the cfg has channels={channels}"):
+        network.load_weights(weights, whole=True)
+    assert load_for_training(network, weights) == []
+    assert_loaded(network, Network.from_cfg(cfg, weights), but=[0])
+
+
+def test_a_file_that_fits_other_channels_and_other_classes_alike_is_refused():
+    # Two more channels take 12 floats, and so does one more class with two anchors on five channels.
+    layers = "[conv] filters=6 [conv] filters=5 [conv] filters=12 [yolo] classes=1 num=2"
+    saved(write_cfg(layers))
+    network = Network(read_cfg("net.cfg", {"net.channels": 1}))
+    with pytest.raises(DarknetError, match="channels=1 with classes=2, or channels=3 with classes=1"):
+        load_for_training(network, "full.weights")
+
+
+def test_other_classes_load_behind_a_header_of_the_other_width(tmp_path):
+    cfg = write_cfg(CONV.format(4) + YOLO.format(8, 3))
+    source = saved(cfg)
+    data = (tmp_path / "full.weights").read_bytes()
+    (tmp_path / "odd.weights").write_bytes(bytes(12) + data[12:])
+    network = resized(cfg, 1)
+    assert load_for_training(network, "odd.weights") == [1]
+    assert_loaded(network, source, but=[1])

@@ -319,7 +319,7 @@ class Network(nn.Module):
 
     def head_inputs(self, images: Tensor) -> list[Tensor]:
         """Return what each detection head receives for (N, C, H, W) images, in float32."""
-        replacing.require_heads(self.context.layers, BoxHead)
+        self.require_decodable()
         return self._inputs_of(self.box_heads, images)
 
     def decode(self, images: Tensor) -> Predictions:
@@ -360,7 +360,7 @@ class Network(nn.Module):
 
     def predict(self, images: Tensor) -> tuple[Tensor, ...]:
         """Return what an engine computes: `classify`, or `decode`, but with a WordTree's logits left as they are."""
-        replacing.require_heads(self.context.layers, BoxHead)
+        self.require_decodable()
         heads = self.box_heads
         if not heads:
             return (self.classify(images),)
@@ -392,6 +392,10 @@ class Network(nn.Module):
         if replacing.has_plain_modules(self.context.layers):
             replacing.check_head_inputs(heads, inputs)
         return inputs
+
+    def require_decodable(self) -> None:
+        """Raise a `DarknetError` if a detection head was replaced by a module that cannot decode boxes."""
+        replacing.require_heads(self.context.layers, BoxHead)
 
     def check_size(self, width: int, height: int) -> None:
         """Raise a `DarknetError` if some layer cannot take images of this size."""
