@@ -11,7 +11,7 @@ import numpy as np
 
 from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
-from darknet_py.dialect import DIALECTS, DialectName, Fit
+from darknet_py.dialect import DIALECTS, Dialect, DialectName, Fit
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.paths import locate
@@ -78,7 +78,6 @@ class Model:
     Attributes:
         names: The name of each reported class.
         info: The network's input size, classes and default fit.
-        dialect: The rules that it follows.
         engine: What runs the network.
     """
 
@@ -148,9 +147,13 @@ class Model:
         self.info = info
         self.engine = engine
         self.names = names
-        self.dialect = DIALECTS[info.dialect]
         self._threads = threads
         keep_freed_images()
+
+    @property
+    def dialect(self) -> Dialect:
+        """The Darknet whose rules the model follows."""
+        return DIALECTS[self.info.dialect]
 
     @property
     def fit(self) -> Fit:
@@ -160,6 +163,12 @@ class Model:
     @fit.setter
     def fit(self, fit: Fit) -> None:
         self.info = self.info.with_fit(fit)
+
+    @fork_safe
+    def __deepcopy__(self: M, memo: dict[int, object]) -> M:
+        twin = copy.copy(self)
+        vars(twin).update(copy.deepcopy(vars(self), memo))  # copying a tensor takes OpenMP's threads
+        return twin
 
     def __repr__(self) -> str:
         info = self.info

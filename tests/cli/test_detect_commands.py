@@ -65,6 +65,31 @@ def test_alexeyab_lines_run_left_to_right_and_hide_dont_show(lite, photos):
     ]
 
 
+def test_dont_show_hides_a_class_in_either_dialect_but_it_is_still_labelled(lite, photos):
+    names = write("hidden.names", lite[0].with_suffix(".names").read_text().replace("bicycle", "dont_show bicycle"))
+    flags = ["--names", names, "-out", "r.json", "--csv", "r.csv", "--crops", "crops", "-save_labels"]
+    assert run("detect", *lite, "photos/dog.jpg", *flags).out.splitlines()[1:] == ["dog: 83%", "car: 68%"]
+    assert "bicycle" not in Path("r.json").read_text() + Path("r.csv").read_text()
+    assert sorted(path.name for path in Path("crops").iterdir()) == ["car", "dog"]
+    assert read_labels("photos/dog.txt").rows[:, 0].tolist() == [1, 11, 6]
+    found = Detector(*lite, names)("photos/dog.jpg")
+    assert len(found) == 3 and (found.draw() == found[1:].draw()).all()
+
+
+def test_threads_limit_opencv_only_while_the_command_runs(lite, photos, monkeypatch):
+    before, during = cv2.getNumThreads(), []
+    decode = cv2.imdecode
+    monkeypatch.setattr(cv2, "imdecode", lambda *given: during.append(cv2.getNumThreads()) or decode(*given))
+    assert "dog: 83%" in run("detect", *lite, "photos/dog.jpg", "--threads", 1).out
+    assert during == [1] and cv2.getNumThreads() == before
+
+
+def test_an_output_in_a_shells_spelling_makes_no_stray_folder(lite, photos, monkeypatch):
+    monkeypatch.setenv("RESULTS", "mine")
+    run("detect", *lite, "photos/dog.jpg", "-out", "$RESULTS/", "--csv", "%RESULTS%/boxes.csv")
+    assert sorted(path.name for path in Path("mine").iterdir()) == ["boxes.csv", "dog.jpg"]
+
+
 def test_a_bad_image_is_reported_and_the_rest_go_on(lite, photos):
     write("photos/empty.jpg", "")
     write("photos/more/dog.png", Path("photos/eagle.jpg").read_bytes())
@@ -140,7 +165,10 @@ def test_a_video_that_was_not_written_whole_replaces_nothing(lite, clip):
 
 def test_odd_video_names_and_camera_numbers(lite, clip):
     name = Path(clip).rename(os.fsdecode(b"caf\xe9.avi"))
-    assert len(list(Detector(*lite).stream(name))) == 5
+    if cv2.__version__.startswith(("4.10.", "4.11.")):  # they have no way to take such a name
+        assert "video cannot be opened" in run("detect", *lite, name, status=1).err
+    else:
+        assert len(list(Detector(*lite).stream(name))) == 5
     assert "camera cannot be opened" in run("detect", *lite, "99999999999", status=1).err
 
 

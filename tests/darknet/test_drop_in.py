@@ -84,6 +84,22 @@ def test_detect_takes_a_path_in_bytes_or_an_image(shared, dog):
     assert found[0][0] == b"bicycle"
 
 
+def test_names_come_as_metadata_or_as_a_list(shared, loaded, dog):
+    net, names, _ = loaded
+    meta = darknet.load_meta("set.data")
+    image, _ = darknet.array_to_image(cv2.imread(dog.decode())[..., ::-1])
+    found = darknet.detect_image(net, meta, image, 0.25, 0.5, 0.45, False)
+    assert found == sorted(found, key=lambda row: -row[1])
+    expected = [(meta.names[int(k)], score, box) for k, score, *box in recorded(shared, "yolo-lite-voc.stretch")]
+    assert_same(found, expected, 0.5)
+    assert darknet.detect_image(net, meta.names, image) == darknet.detect_image(net, names, image)
+    assert darknet.detect(net, meta.names, image) == darknet.detect(net, meta, image)
+    dets = darknet.get_network_boxes(net, image.w, image.h, 0.25, 0.5, None, 0)
+    for remove in (darknet.remove_negatives, darknet.remove_negatives_faster):
+        assert remove(dets, meta, len(dets)) == remove(dets, meta.names, len(dets)) != []
+    assert list(darknet.class_colors(meta)) == meta.names
+
+
 def test_a_box_without_a_class_still_suppresses():
     detector = scripted.detector([[]])
     detector.engine = scripted.Script(

@@ -1,24 +1,31 @@
 """The CPU's engine: its agreement with PyTorch, its cache and its silence."""
 
+import logging
 import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from darknet_py import Classifier, DarknetError, Detector, Network
+from darknet_py._utils.runtimes import core
 from darknet_py.evaluation import evaluate
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.images.io import write_image
 from darknet_py.inference.engines import cache, compile, winograd
+from darknet_py.layers import KINDS
+from darknet_py.notices import log, redirect_notices
 from support import recordings
 from support.helpers import model_files, write, write_cfg
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8)
 SMALL = "[convolutional] filters=7 stride=8 activation=linear [region] classes=2 anchors=1,1 softmax=1"
+LARGE = f"[convolutional] filters=300 stride=8 [convolutional] filters=300 {SMALL}"  # two fit in a megabyte
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +76,7 @@ QUICK = ["pjreddie/yolov2-tiny", "alexeyab/yolov4-tiny", "rare/rare-keys"]
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow)
         for name in recordings.names("forward/*/*.json")
     ],
 )
@@ -79,14 +86,14 @@ def test_engine_agrees_with_pytorch(shared, monkeypatch, name):
     kind = Detector if Network(read_cfg(files[0])).box_heads else Classifier
     fast, reference = (kind(*files, device="cpu", engine=engine).engine for engine in (None, "torch"))
     files[1].unlink()
-    x = (
-        np.ascontiguousarray(
-            recordings.seeded("network_input")(*recordings.forward(name)["input"]).transpose(0, 2, 3, 1)
-        )
-        * 255
-    )
+    planes = recordings.seeded("network_input")(*recordings.forward(name)["input"])
+    images = np.ascontiguousarray(planes.transpose(0, 2, 3, 1)) * 255
     assert fast.name == "OpenVINO"
-    for ours, expected in list(zip(fast(x), reference(x), strict=True))[kind is Detector :]:
+    outputs = list(zip(fast(images), reference(images), strict=True))
+    if kind is Detector:
+        # Sizes are exponentials, so each box is judged by itself: in shares of the input, or of its own size.
+        np.testing.assert_allclose(*outputs.pop(0), rtol=1e-3, atol=1e-4)
+    for ours, expected in outputs:
         assert np.abs(ours - expected).max() <= 1e-3 * max(np.abs(expected).max(), 1e-3)
 
 
@@ -114,15 +121,113 @@ def test_a_changed_tree_is_noticed():
     assert set(Detector(*files)(IMAGE, 0.01).paths) == {("thing", "car")}
 
 
-def test_a_cached_load_repeats_the_notices(notices, builds):
+def test_a_cached_load_repeats_the_notices_that_a_quiet_logger_dropped(caplog, builds):
     files = model(f"{SMALL} tresh=1")
-    for times in (2, 3):
+    expected, replayed = [], []
+    with redirect_notices(expected.append):
+        Detector(*files, device="cpu", engine="torch")
+    with caplog.at_level(logging.ERROR, log.name):
         Detector(*files, device="cpu")
-        assert notices().count("Did you mean 'thresh'") == times
+    with redirect_notices(replayed.append):
+        Detector(*files, device="cpu")
+    assert len(builds) == 1 and "Did you mean 'thresh'" in replayed[0]
+    assert list(map(vars, replayed)) == list(map(vars, expected))
+
+
+USER_LAYER = """
+from darknet_py.layers import Layer
+class Gain(Layer, section=SECTION):
+    def forward(self, x):
+        return x * FACTOR
+"""
+
+
+@pytest.mark.parametrize("section", ["gain", "dropout"])
+def test_an_edited_layer_of_the_users_never_gives_the_old_scores(monkeypatch, builds, section):
+    layers = SMALL.replace("[region]", f"[{section}] [region]")
+    built_in = scores(*model(layers)) if section in KINDS else None
+    with monkeypatch.context() as patch:
+        patch.setitem(KINDS, section, None)  # so that it is put back
+        results = []
+        for factor in (2, 3):
+            exec(USER_LAYER, {"SECTION": section, "FACTOR": factor})
+            results.append(scores(*model(layers)))
+            assert_fresh()
+    assert results[0][0] != results[1][0]
+    if built_in is not None:
+        builds.clear()
+        np.testing.assert_array_equal(scores("net.cfg", "net.weights"), built_in)
+        assert not builds
+
+
+@pytest.fixture
+def windows_rules(monkeypatch):
+    """As on Windows, a folder cannot be renamed while a file in it is mapped."""
+    if sys.platform != "linux":
+        return
+    rename = Path.rename
+
+    def rename_unless_open(path, target):
+        if any(Path(mapped.path).parent == path for mapped in psutil.Process().memory_maps()):
+            raise PermissionError(13, "Access is denied")
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", rename_unless_open)
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="has no memory_maps")
+def test_the_cache_fills_and_evicts_around_open_files(monkeypatch, windows_rules, builds):
+    monkeypatch.setenv("DARKNET_PY_CACHE_MB", "1")
+    held = Detector(*model(LARGE), device="cpu")
+    for seed in (1, 2, 3, 0):
+        scores(*model(LARGE, seed))
+    assert len(builds) == 4 and len(list(cache.folder().iterdir())) == 3  # the two newest, and the one in use
+    np.testing.assert_array_equal(held(IMAGE, 0.01, 0).confidence, scores("net.cfg", "net.weights"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="has no umask")
+@pytest.mark.parametrize("umask, precision", [(0o022, "fp32"), (0o007, "int8")])
+def test_entries_follow_the_umask(umask, precision):
+    before = os.umask(umask)
+    try:
+        scores(*model(LARGE), precision=precision, calibration=[IMAGE])
+    finally:
+        os.umask(before)
+    (entry,) = cache.folder().iterdir()
+    assert stat.S_IMODE(entry.stat().st_mode) & 0o777 == 0o777 - umask
+    assert {stat.S_IMODE(path.stat().st_mode) for path in entry.iterdir()} == {0o666 & ~umask}
+
+
+def test_a_cache_that_cannot_be_written_still_serves(monkeypatch, builds):
+    def refuse(*arguments, **options):
+        raise PermissionError(13, "Permission denied")
+
+    expected = scores(*model())
+    monkeypatch.setattr(os, "utime", refuse)
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    monkeypatch.setattr(Path, "rename", refuse)
+    np.testing.assert_array_equal(scores("net.cfg", "net.weights"), expected)
     assert len(builds) == 1
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "notes.json"])
+@pytest.mark.parametrize("threads, variable", [(1, "2"), (None, "1")])
+def test_threads_limit_the_engine(monkeypatch, threads, variable):
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    engine = Detector(*model(), device="cpu", threads=threads).engine.streaming()
+    assert engine.concurrency == engine._compiled.model.get_property("INFERENCE_NUM_THREADS") == 1
+
+
+@pytest.mark.parametrize("precision, name", [("bf16", "bf16"), ("fp16", "f16")])
+def test_a_precision_is_real_or_refused(precision, name):
+    try:
+        engine = Detector(*model(), device="cpu", precision=precision).engine
+    except DarknetError as error:
+        assert f"cannot compute in {precision}" in str(error)
+    else:
+        assert engine._compiled.model.get_property("INFERENCE_PRECISION_HINT").get_type_name() == name
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", cache.METADATA])
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_a_damaged_entry_is_rebuilt(builds, name, harm):
     scores(*model())
@@ -137,9 +242,8 @@ def test_a_damaged_entry_is_rebuilt(builds, name, harm):
 
 def test_the_least_recently_used_entries_make_room(monkeypatch, builds):
     monkeypatch.setenv("DARKNET_PY_CACHE_MB", "1")
-    layers = f"[convolutional] filters=300 stride=8 [convolutional] filters=300 {SMALL}"  # 0.4 MB, so two fit
     for seed in (0, 1, 0, 2, 0):
-        scores(*model(layers, seed))
+        scores(*model(LARGE, seed))
     assert len(builds) == 3 and len(list(cache.folder().iterdir())) == 2
 
 
@@ -162,9 +266,12 @@ def refuse(event, arguments):
     if event.startswith("socket.") and event != "socket.gethostname":
         print("SOCKET", event)
 sys.addaudithook(refuse)
-import psutil
+import os, psutil, cv2
 from darknet_py import Detector
+environment = dict(os.environ)
 found = Detector("net.cfg", "net.weights", device="cpu")("image.png", 0.01)
+assert not [name for name in sys.modules if "openvino_telemetry" in name]
+assert "torch" in sys.modules or os.environ == environment  # importing torch sets variables of its own
 print(found.confidence.sum(), psutil.Process().net_connections("inet"), "torch" in sys.modules)
 """
 
@@ -196,7 +303,9 @@ def test_lower_precisions_keep_their_map(shared, name):
         return 100 * evaluate(Detector(*files, device="cpu", precision=precision, calibration=calibration), data).map
 
     exact = score("fp32")
-    assert score("bf16") > exact - 0.3 and score("int8") > exact - 1
+    assert score("int8") > exact - 1
+    if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        assert score("bf16") > exact - 0.3
 
 
 def test_int8_needs_images():
