@@ -148,7 +148,7 @@ class Model:
         self.engine = engine
         self.names = names
         self._threads = threads
-        keep_freed_images()
+        keep_freed_images()  # sets no option: it frees one large array, as the host might
 
     @property
     def dialect(self) -> Dialect:

@@ -24,7 +24,9 @@ Found = tuple[np.ndarray, np.ndarray]  # classes and scores
 
 class Peer:
     def __init__(self, name: str, cfg: Path, size: tuple[int, int]) -> None:
-        self.size, self.forward = size, getattr(self, f"_{name}")(cfg)
+        loaders = {"opencv": self._opencv, "onnxruntime": self._onnxruntime, "pytorch": self._pytorch}
+        self.size = size
+        self.forward = loaders[name](cfg)  # from an (N, C, H, W) blob to centre boxes and scores
 
     def _opencv(self, cfg: Path) -> Callable[[np.ndarray], Any]:
         net = cv2.dnn.readNetFromDarknet(str(cfg), str(cfg.with_suffix(".weights")))
@@ -93,11 +95,17 @@ def milliseconds(work: Callable[[], object], seconds: float) -> float:
 def peak_megabytes() -> float:
     """Of this process alone. The figure that getrusage gives survives exec, and so would include the parent's."""
     status = Path("/proc/self/status")
-    return int(re.findall(r"VmHWM:\s*(\d+)", status.read_text())[0]) * 1024e-6 if status.exists() else float("nan")
+    if not status.exists():
+        return float("nan")
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", status.read_text())
+    return int(kibibytes) * 1024 / 1e6
 
 
 def measure(job: dict[str, Any]) -> dict[str, Any]:
-    name, cfg, seconds = job["name"], Path(job["cfg"]), job["seconds"]
+    """Milliseconds an image in each case, the peak memory, and each class's best score in one image."""
+    name = job["name"]
+    cfg = Path(job["cfg"])
+    seconds = job["seconds"]
     small, large, exact = (Path(job[key]) for key in ("small", "large", "exact"))
     model = Ours(name, cfg, str(small)) if name in ("fp32", "bf16", "int8") else Peer(name, cfg, tuple(job["size"]))
 

@@ -14,12 +14,12 @@ from darknet_py import Network
 from darknet_py._utils.files import write_text
 from darknet_py.datasets.shapes import draw_shapes
 from darknet_py.formats.data import images_in
-from darknet_py.formats.paths import find
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.images.io import Size, read_image, write_image
 from darknet_py.images.resize import fit_image
 from darknet_py.layers.batchnorm import Normalised
 from darknet_py.layers.convolutional import Convolutional
+from darknet_py.official import cfg_file
 
 
 @dataclass
@@ -36,20 +36,26 @@ class Setup:
 
     def pictures(self, size: Size, count: int, suffix: str = "jpg") -> Path:
         """A folder of that many photos of one size."""
-        folder, rng = self.folder / f"{size[0]}x{size[1]}-{count}", np.random.default_rng(0)
-        if not folder.exists():
-            photos = map(read_image, cycle(images_in(self.photos))) if self.photos else None
-            for index, image in enumerate(islice(photos or (draw_shapes(rng)[0] for _ in range(count)), count)):
-                write_image(folder / f"{index:04d}.{suffix}", cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))
+        folder = self.folder / f"{size[0]}x{size[1]}-{count}"
+        if folder.exists():
+            return folder
+        if self.photos:
+            images = [read_image(path) for path in islice(cycle(images_in(self.photos)), count)]
+        else:
+            rng = np.random.default_rng(0)
+            images = [draw_shapes(rng)[0] for _ in range(count)]
+        for index, image in enumerate(images):
+            write_image(folder / f"{index:04d}.{suffix}", cv2.resize(image, size, interpolation=cv2.INTER_CUBIC))
         return folder
 
     @cached_property
     def models(self) -> list[Path]:
         """A cfg for each network, with its weights, names and .data file beside it."""
-        return [self._model(find(cfg)) for cfg in self.cfgs]
+        return [self._model(cfg_file(cfg)) for cfg in self.cfgs]
 
     def _model(self, source: Path) -> Path:
-        weights, cfg = source.with_suffix(".weights"), self.folder / source.name
+        weights = source.with_suffix(".weights")
+        cfg = self.folder / source.name
         network = Network.from_cfg(source, weights if weights.exists() else None)
         if not weights.exists():
             _make_lifelike(network, sorted(self.pictures((640, 480), 8).iterdir()))
@@ -74,6 +80,7 @@ def _make_lifelike(network: Network, photos: list[Path]) -> None:
     for head, x in zip(network.box_heads, network.head_inputs(images.permute(0, 3, 1, 2) / 255)):
         last = network.layers[head.index - 1]
         assert isinstance(head, AnchoredHead) and isinstance(last, Convolutional), "give this network its weights"
+        # Give the logits of x, y, width, height, objectness and the classes a trained head's mean and spread.
         objectness, classes = (-6, 0) if head.section.name == "region" else (-8, -7)
         spread = torch.tensor([1, 1, 0.4, 0.4, 2] + [2.5] * head.classes).repeat(len(head.mask)) / x.std((0, 2, 3))
         centre = torch.tensor([0, 0, 0, 0, objectness] + [classes] * head.classes).repeat(len(head.mask))
