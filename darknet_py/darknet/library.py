@@ -101,7 +101,7 @@ def load_meta(path: Name, classes: int | None = None) -> METADATA:
     """The class names of a .data file. `classes` is the network's number of them, by default the file's."""
     data = read_data(os.fsdecode(path))
     key = "labels" if data.labels and not data.names else "names"
-    names = read_names(official.data_file(data, key))[: data.classes]
+    names = read_names(official.data_file(data, key), classes or data.classes)[: data.classes]
     return METADATA(len(names), [name.encode() for name in names])
 
 

@@ -100,6 +100,13 @@ def test_names_come_as_metadata_or_as_a_list(shared, loaded, dog):
     assert list(darknet.class_colors(meta)) == meta.names
 
 
+def test_a_blank_line_shifts_no_name(shared):
+    cfg, weights = model_files(shared, "yolo-lite-voc")
+    write("blank.names", cfg.with_suffix(".names").read_text().replace("bird", ""))
+    assert darknet.load_network(cfg, write("a.data", "names=blank.names"), weights)[1][6] == "car"
+    assert darknet.load_meta(write("b.data", "classes=20\nnames=blank.names")).names[6] == b"car"
+
+
 def test_a_box_without_a_class_still_suppresses():
     detector = scripted.detector([[]])
     detector.engine = scripted.Script(

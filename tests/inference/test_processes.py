@@ -36,7 +36,7 @@ def test_a_copy_needs_none_of_the_files(kind, made_by):
         model = kind("net.cfg", "net.weights", device="cpu", engine=made_by)
     model.fit = "letterbox"
     options = {"thresh": 0.01} if kind is Detector else {}
-    expected = list(model.stream([IMAGE] * 8, **options))[0]
+    *_, expected = model.stream([IMAGE] * 8, **options)  # enough to set up the streaming engine
     Path("net.cfg").unlink()
     Path("net.weights").unlink()
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):

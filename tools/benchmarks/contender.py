@@ -66,7 +66,7 @@ class Peer:
 
 
 class Ours:
-    def __init__(self, precision: str, cfg: Path, calibration: str) -> None:
+    def __init__(self, precision: Any, cfg: Path, calibration: str) -> None:
         from darknet_py import Detector
 
         weights = cfg.with_suffix(".weights")
