@@ -189,7 +189,7 @@ def reported_names(names: Names, info: ModelInfo, cfg: Path) -> list[str]:
     """Return the names of the classes that have both an output and a name. Without names, classes are numbered."""
     if names is None:
         return list(info.tree.names) if info.tree else [str(number) for number in range(info.classes)]
-    given = read_names(names) if isinstance(names, str | os.PathLike) else list(names)
+    given = read_names(names, info.classes) if isinstance(names, str | os.PathLike) else list(names)
     if len(given) != info.classes:
         reported = min(len(given), info.classes)
         message = (

@@ -39,11 +39,6 @@ class Feeder(NamedTuple):
         """Its filters or outputs for that many classes."""
         return self.layer.shape.channels + self.per_class * (classes - self.classes)
 
-    def floats(self, classes: int) -> int:
-        """Its numbers in a weights file for that many classes."""
-        per_output = count_floats([self.layer]) // self.layer.shape.channels
-        return per_output * self.outputs(classes)
-
 
 class _Reading(NamedTuple):
     """One way in which a file fits a cfg exactly."""
@@ -190,13 +185,13 @@ def _starts(network: Network, channels: int, classes: int | None) -> list[int]:
     """Where each layer's floats begin in a file for those channels and classes, and lastly their number."""
     layers = network.context.layers
     counts = [count_floats([layer]) for layer in layers]
-    resized = feeders(network) if classes else {}
-    for index, feeder in resized.items():
-        counts[index] = feeder.floats(classes or 0)
     first = image_convolution(layers)
     if first:
-        filters = resized[first.index].outputs(classes or 0) if first.index in resized else first.shape.channels
-        counts[first.index] += extra_floats(layers, channels) // first.shape.channels * filters
+        counts[first.index] += extra_floats(layers, channels)
+    if classes:
+        for index, feeder in feeders(network).items():
+            per_output = counts[index] // feeder.layer.shape.channels
+            counts[index] = per_output * feeder.outputs(classes)
     return [0, *accumulate(counts)]
 
 

@@ -252,7 +252,8 @@ class Yolo(AnchoredHead, section="yolo"):
         sizes = scaled_sizes(truths.box, state.size)[:, None]
         best_anchor = size_iou(self.anchors, sizes).argmax(1, keepdim=True)
         active = best_anchor == self.own  # (truths, this head's anchors)
-        active &= first(self.own, options.num)  # a mask may repeat an anchor
+        if len(set(self.mask)) < count:  # of an anchor that the mask repeats, only the first counts
+            active &= first(self.own, options.num)
         if options.iou_thresh < 1:
             relative = torch.stack([side / length for side, length in zip(self.anchors[self.own].T, state.size)], 1)
             active |= size_likeness(options.iou_thresh_kind, relative, truths.box[:, None, 2:]) > options.iou_thresh

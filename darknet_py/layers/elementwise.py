@@ -11,6 +11,8 @@ from darknet_py.layers import kernels
 from darknet_py.layers.activations import Activation
 from darknet_py.layers.base import Layer
 
+DEFAULT_BLOCK = 7  # pixels on a side
+
 
 class Activate(Layer, section="activation"):
     """An activation on its own."""
@@ -66,16 +68,18 @@ class Dropout(Layer, section="dropout"):
         images, channels, height, width = x.shape
         # Chance and size grow from nothing over the first 85% of training.
         ramp = min(self.context.iteration / max(0.85 * self.context.net.max_batches, 1), 1)
-        full_side = int(options.dropblock_size_abs) or options.dropblock_size_rel * min(height, width) or 7
+        relative_side = options.dropblock_size_rel * min(height, width)
+        full_side = int(options.dropblock_size_abs) or relative_side or DEFAULT_BLOCK
         side = min(max(int(full_side * ramp), 1), height, width)
 
         # Each pixel may seed a block, and a channel keeps one seed at most.
         chance = 1 - (1 - self.probability * ramp / side**2) ** (height * width)
         dropped = torch.rand(images, channels, 1, 1, device=x.device) < chance
-        for length, axis in ((height, (-1, 1)), (width, (-1,))):
+        for length, along_axis in ((height, (-1, 1)), (width, (1, -1))):
             seed = torch.randint(length, (images, channels, 1, 1), device=x.device)
-            start = torch.where(seed > length - side, seed - (length - side), seed).clamp(max=length - side)
-            offset = torch.arange(length, device=x.device).view(axis) - start
+            last_start = length - side
+            start = torch.where(seed > last_start, seed - last_start, seed).clamp(max=last_start)
+            offset = torch.arange(length, device=x.device).view(along_axis) - start
             dropped = dropped & (offset >= 0) & (offset < side)
         kept = (~dropped).float()
         kept_share = kept.mean((1, 2, 3), keepdim=True).clamp(min=1e-6)

@@ -76,10 +76,9 @@ class MaxPool(Pool, section="maxpool"):
             # OpenVINO refuses a window that is larger than the map.
             if options.window_strides == (2, 2) and min(self.input_shapes[0][1:]) + 2 * before >= self.size:
                 return F.max_pool2d(x, self.size, 2, before, ceil_mode=True)
-        if x.requires_grad:  # torch.compile fails on the gradient of a repeated edge
-            padded = F.pad(x, (before, after) * 2, value=-torch.inf)
-        else:  # which changes no maximum either, and which int8 can hold
-            padded = F.pad(x, (before, after) * 2, mode="replicate")
+        edges = (before, after, before, after)
+        # A repeated edge changes no maximum, and int8 can hold it. But torch.compile fails on its gradient.
+        padded = F.pad(x, edges, value=-torch.inf) if x.requires_grad else F.pad(x, edges, mode="replicate")
         return options.blur(F.max_pool2d(padded, self.size, options.window_strides))
 
 
@@ -89,10 +88,14 @@ class LocalAvgPool(Pool, section="local_avgpool"):
     alexeyab_only = True
 
     def forward(self, x: Tensor) -> Tensor:
-        def pooled(values: Tensor) -> Tensor:
-            return F.avg_pool2d(F.pad(values, self.margins * 2), self.size, self.options.window_strides)
+        before, after = self.margins
 
-        return self.options.blur(pooled(x) / pooled(torch.ones_like(x[:1, :1])))
+        def pooled(values: Tensor) -> Tensor:
+            padded = F.pad(values, (before, after, before, after))
+            return F.avg_pool2d(padded, self.size, self.options.window_strides)
+
+        share_inside = pooled(torch.ones_like(x[:1, :1]))
+        return self.options.blur(pooled(x) / share_inside)
 
 
 class AvgPool(Layer, section="avgpool"):

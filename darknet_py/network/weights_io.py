@@ -1,5 +1,6 @@
 """Layers' arrays to and from a weights file."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 
@@ -51,7 +52,7 @@ def load(
     file = next((reading for reading in file.readings() if reading.floats in ends), file)
     _check_size(layers, file, ends, cfg, whole)
 
-    covered = sum(end <= file.floats for end in ends)
+    covered = bisect_right(ends, file.floats)  # layers
     fresh = [
         layer.index
         for layer in layers
@@ -139,7 +140,7 @@ def _check_size(layers: Sequence[Layer], file: WeightsFile, ends: list[int], cfg
 
 def _cause(layers: Sequence[Layer], file: WeightsFile, ends: list[int]) -> str:
     """The likeliest reason why the file has the wrong size, and the remedy."""
-    unfilled = sum(end <= file.floats for end in ends)
+    unfilled = bisect_right(ends, file.floats)  # the first such layer
     if file.floats in ends:
         return f"It ends before layer {unfilled}, as a backbone does: train it first, or use the full weights."
     channels = layers[0].context.net.channels
