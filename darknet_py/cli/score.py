@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from darknet_py.cli.options import SHARE, command, dont_show_option, model_options, names_from, together
-from darknet_py.notices import notice
+from darknet_py.notices import log, notice
 
 if TYPE_CHECKING:
     from darknet_py import Detector
@@ -21,6 +21,7 @@ out_option = click.option("-out", metavar="STEM", help="Start the files' names w
 
 
 def _load(data: str, cfg: str, weights: str | None, model: dict[str, Any]) -> tuple["Detector", "Data"]:
+    """The detector, with the names of the .data file, and that file."""
     from darknet_py import Detector
     from darknet_py.formats.data import read_data
 
@@ -29,9 +30,9 @@ def _load(data: str, cfg: str, weights: str | None, model: dict[str, Any]) -> tu
     return Detector(cfg, weights, **names_from(options, model)), options
 
 
-def _tell(files: list[Path]) -> None:
+def _log_written(files: list[Path]) -> None:
     named = " and ".join(map(str, files)) if len(files) <= 2 else f"{files[0]} and {len(files) - 1:,} more"
-    notice(f"Wrote {named}.")
+    log.info(f"Wrote {named}.")
 
 
 @command(
@@ -65,22 +66,32 @@ def detector_map(
     from darknet_py.evaluation import evaluate, evaluate_coco
 
     if coco or annotations:
-        for flag in ("-thresh", "-iou_thresh", "-points", "--charts"):
-            if click.get_current_context().get_parameter_source(flag.lstrip("-")) is ParameterSource.COMMANDLINE:
-                raise click.UsageError(f"{flag} belongs to Darknet's scoring, not COCO's. Run the two one by one.")
-        click.echo(evaluate_coco(*_load(data, cfg, weights, model), annotations, hier=hier))
+        _refuse_flags_of_darknets_scoring()
+        detector, options = _load(data, cfg, weights, model)
+        click.echo(evaluate_coco(detector, options, annotations, hier=hier))
         return
-    result = evaluate(*_load(data, cfg, weights, model), iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier)
+
+    detector, options = _load(data, cfg, weights, model)
+    result = evaluate(detector, options, iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier)
     click.echo(result)
-    if absent := int((result.truths == 0).sum()):
-        notice(
-            f"{absent:,} of {len(result.names):,} classes have no truths and count as 0, as in Darknet. "
-            f"The mean of the others is {result.ap[result.truths > 0].mean():.2%}."
+    has_truths = result.truths > 0
+    if not has_truths.all():
+        message = (
+            f"{(~has_truths).sum():,} of {len(result.names):,} classes have no truths and count as 0, as in Darknet. "
+            f"The mean of the others is {result.ap[has_truths].mean():.2%}."
         )
+        notice(message, "class-without-truths")
     if charts:
         from darknet_py.evaluation.charts import save_charts
 
-        _tell(save_charts(result, charts))
+        _log_written(save_charts(result, charts))
+
+
+def _refuse_flags_of_darknets_scoring() -> None:
+    context = click.get_current_context()
+    for flag in ("-thresh", "-iou_thresh", "-points", "--charts"):
+        if context.get_parameter_source(flag.lstrip("-")) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{flag} belongs to Darknet's scoring, not COCO's. Run the two one by one.")
 
 
 @command("detector valid cfg/voc.data yolov2-voc", "detector valid coco.data yolov2.cfg yolov2.weights -out val2017")
@@ -95,7 +106,9 @@ def detector_valid(
     """Write result files for VOC, COCO or ImageNet."""
     from darknet_py.evaluation import write_results
 
-    _tell(write_results(*_load(data, cfg, weights, model), out, annotations=annotations, hier=hier))
+    detector, options = _load(data, cfg, weights, model)
+    files = write_results(detector, options, out, annotations=annotations, hier=hier)
+    _log_written(files)
 
 
 @command("detector recall cfg/voc.data cfg/yolov2-voc.cfg yolov2-voc.weights")
@@ -105,7 +118,9 @@ def detector_recall(data: str, cfg: str, weights: str | None, **model: Any) -> N
     """Count the objects that any box covers, whatever its class."""
     from darknet_py.evaluation import evaluate_recall
 
-    click.echo("\n".join(evaluate_recall(*_load(data, cfg, weights, model)).lines()), err=True)  # as Darknet does
+    detector, options = _load(data, cfg, weights, model)
+    result = evaluate_recall(detector, options)
+    click.echo("\n".join(result.lines()), err=True)  # as Darknet does
 
 
 @command("yolo valid cfg/yolov1.cfg yolov1.weights", "yolo valid obj.cfg obj.weights --data obj.data")
@@ -117,7 +132,9 @@ def yolo_valid(cfg: str, weights: str | None, data: str, out: str | None, **mode
     """Write VOC's result files, with YOLOv1's thresholds."""
     from darknet_py.evaluation import write_results
 
-    _tell(write_results(*_load(data, cfg, weights, model), out, yolo=True))
+    detector, options = _load(data, cfg, weights, model)
+    files = write_results(detector, options, out, yolo=True)
+    _log_written(files)
 
 
 @command("classifier valid pets.data pets.cfg pets.weights", "classifier valid imagenet.data darknet19 -t 5")
@@ -135,5 +152,5 @@ def classifier_valid(data: str, cfg: str, weights: str | None, top: int | None, 
     classifier = Classifier(cfg, weights, **names_from(options, model))
     result = evaluate_classifier(classifier, options, top)
     if result.fit != classifier.fit:
-        notice(f"Scored with fit {result.fit}, as {classifier.dialect.name}'s classifier valid.")
+        log.info(f"Scored with fit {result.fit}, as {classifier.dialect.name}'s classifier valid.")
     click.echo("\n".join(result.lines()))

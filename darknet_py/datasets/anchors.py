@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from darknet_py.boxes import size_iou
-from darknet_py.datasets.samples import Samples
+from darknet_py.datasets.samples import Samples, has_box
 from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size, image_info
@@ -18,33 +18,45 @@ if TYPE_CHECKING:  # clustering alone has no need of torch
 
 MOST_ANCHORS = 100
 SAMPLE = 20_000  # more boxes than this no longer move the centres, and so only cost time
-RESTARTS, ROUNDS = 6, 60
+RESTARTS = 6
+ROUNDS = 60
 
 
 def cluster(sizes: np.ndarray, k: int, seed: int = 0) -> np.ndarray:
-    """(k, 2) anchors for (N, 2) widths and heights, by rising area. With under k different sizes, some repeat."""
+    """Find anchors for boxes.
+
+    Args:
+        sizes: (N, 2) widths and heights, in any unit.
+        k: How many anchors. With fewer different sizes than this, some repeat.
+        seed: For the starting centres, and for the sample of a very large set.
+
+    Returns:
+        (k, 2) widths and heights, by rising area.
+    """
     sizes = np.asarray(sizes, np.float32)
     if not 1 <= k <= MOST_ANCHORS:
         raise DarknetError(f"The number of anchors is from 1 to {MOST_ANCHORS}, not {k}.")
     if sizes.shape[1:] != (2,) or not len(sizes) or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise DarknetError("Anchors need at least one box, as (N, 2) widths and heights above zero.")
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if len(sizes) > SAMPLE:
-        sizes = sizes[random.choice(len(sizes), SAMPLE, replace=False)]
-    sizes = np.asfortranarray(sizes)  # widths and heights each lie together
-    runs = (_settle(sizes, _spread(sizes, k, random)) for _ in range(RESTARTS))
+        sizes = sizes[rng.choice(len(sizes), SAMPLE, replace=False)]
+    sizes = np.asfortranarray(sizes)  # each column is then contiguous, which is faster
+    runs = (_lloyd(sizes, _starting_centres(sizes, k, rng)) for _ in range(RESTARTS))
     best = max(runs, key=lambda anchors: average_iou(sizes, anchors))
     return best[best.prod(1).argsort(kind="stable")]
 
 
 def average_iou(sizes: np.ndarray, anchors: np.ndarray) -> float:
     """The mean, over (N, 2) sizes, of the IoU with the nearest of (k, 2) anchors."""
-    return float(_nearest(np.asarray(sizes), np.asarray(anchors))[1].mean(dtype=np.float64))
+    _, ious = _nearest(np.asarray(sizes), np.asarray(anchors))
+    return float(ious.mean(dtype=np.float64))
 
 
 def _nearest(sizes: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each size's best anchor, and its IoU. One anchor at a time, so that memory does not grow with k."""
-    owners, best = np.zeros(len(sizes), np.intp), np.zeros(len(sizes), np.float32)
+    owners = np.zeros(len(sizes), np.intp)
+    best = np.zeros(len(sizes), np.float32)
     for number, anchor in enumerate(anchors):
         ious = size_iou(sizes, anchor)
         owners[ious > best] = number
@@ -52,45 +64,58 @@ def _nearest(sizes: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, np.nda
     return owners, best
 
 
-def _spread(sizes: np.ndarray, k: int, random: np.random.Generator) -> np.ndarray:
+def _starting_centres(sizes: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
     """k-means++: each starting centre is drawn by its squared distance from those before it."""
-    chosen, distance = [], np.ones(len(sizes))
+    chosen = []
+    squared_distances = np.ones(len(sizes))
     for _ in range(k):
-        chosen.append(random.choice(len(sizes), p=distance / distance.sum()))
-        distance = np.minimum(distance, (1 - size_iou(sizes, sizes[chosen[-1]])) ** 2 + 1e-20)
+        centre = rng.choice(len(sizes), p=squared_distances / squared_distances.sum())
+        chosen.append(centre)
+        to_centre = (1 - size_iou(sizes, sizes[centre])) ** 2 + 1e-20  # never all zero, even if sizes run out
+        squared_distances = np.minimum(squared_distances, to_centre)
     return sizes[chosen]
 
 
-def _settle(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def _lloyd(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     """Lloyd's rounds. The mean does not minimise this distance, so the best round is kept and not the last."""
-    best, best_iou = anchors, 0.0
+    best = anchors
+    best_iou = 0.0
     for _ in range(ROUNDS):
         owners, ious = _nearest(sizes, anchors)
         if ious.mean() > best_iou:
-            best, best_iou = anchors, ious.mean()
+            best = anchors
+            best_iou = ious.mean()
         counts = np.bincount(owners, minlength=len(anchors))[:, None]
         sums = np.stack([np.bincount(owners, side, len(anchors)) for side in sizes.T], 1)
-        before, anchors = anchors, np.where(counts, sums / counts.clip(min=1), anchors).astype(np.float32)
+        means = sums / counts.clip(min=1)
+        before = anchors
+        anchors = np.where(counts, means, before).astype(np.float32)  # one that owns no box stays where it is
         if np.allclose(before, anchors, rtol=1e-3, atol=0):
             break
     return best
 
 
-def box_sizes(samples: Samples, fit: Fit, frame: Size) -> np.ndarray:
+def box_sizes(samples: Samples, fit: Fit, input_size: Size) -> np.ndarray:
     """(N, 2) widths and heights of the boxes, relative to a network's input. Whole-image labels are left out."""
-    sizes, counts = samples.rows[:, 3:], np.diff(samples.starts)
+    sizes = samples.rows[:, 3:]
     if fit == "letterbox":
-        inner = [letterboxed_size(image_info(path).size, frame) for path, n in zip(samples.paths, counts) if n]
-        sizes = sizes * (np.reshape(inner, (-1, 2)) / frame).repeat(counts[counts > 0], 0)
+        shares = np.ones((len(samples), 2))  # of the input's width and height, that each image fills
+        row_counts = np.diff(samples.starts)
+        for index in np.flatnonzero(row_counts):
+            image_size = image_info(samples.paths[index]).size
+            shares[index] = np.divide(letterboxed_size(image_size, input_size), input_size)
+        sizes = sizes * shares.repeat(row_counts, 0)
     if not sizes.any():
         raise DarknetError("The training images have no boxes to find anchors for. Label some first.")
-    return sizes[sizes.all(1)]
+    return sizes[has_box(samples.rows)]
 
 
 def anchored_heads(network: "Network") -> list["AnchoredHead"]:
+    """The heads that predict from anchors. It is an error if there is none."""
     from darknet_py.heads.anchored import AnchoredHead
 
-    if not (heads := [head for head in network.heads if isinstance(head, AnchoredHead)]):
+    heads = [head for head in network.heads if isinstance(head, AnchoredHead)]
+    if not heads:
         raise DarknetError(f"{network.config.path}: it has no [region] or [yolo] section, and so no use for anchors.")
     return heads
 
@@ -101,6 +126,7 @@ def anchor_unit(network: "Network", head: "AnchoredHead") -> Size:
 
 
 def input_size(network: "Network") -> Size:
+    """The cfg's width and height."""
     return network.options.width, network.options.height
 
 
@@ -111,8 +137,11 @@ def present_anchors(network: "Network") -> np.ndarray:
 
 
 def tell_repeats(anchors: np.ndarray) -> None:
-    if (different := len(np.unique(anchors, axis=0))) < len(anchors):
-        notice(f"The boxes have too few sizes for {len(anchors)} anchors, so some repeat. {different} would do.")
+    """Give a notice if some of the (k, 2) anchors are the same."""
+    different = len(np.unique(anchors, axis=0))
+    if different < len(anchors):
+        message = f"The boxes have too few sizes for {len(anchors)} anchors, so some repeat. {different} would do."
+        notice(message, "repeated-anchors")
 
 
 def anchors_for(network: "Network", samples: Samples, k: int | None = None, seed: int = 0) -> np.ndarray:

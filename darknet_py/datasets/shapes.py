@@ -11,36 +11,60 @@ from darknet_py.formats.labels import format_labels
 from darknet_py.images.io import write_image
 
 NAMES = ("circle", "square", "triangle", "star")
+CORNERS = {"circle": 48, "square": 4, "triangle": 3, "star": 10}
+STAR_INNER_RADIUS = 0.42
+SUBPIXEL_BITS = 4  # OpenCV takes fractions of a pixel as fixed-point numbers
 
 
 def _outline(name: str, rng: np.random.Generator) -> np.ndarray:
     """(N, 2) points within the unit circle."""
-    corners = {"circle": 48, "square": 4, "triangle": 3, "star": 10}[name]
-    start = (math.pi / 4 if name == "square" else -math.pi / 2) + rng.uniform(-0.25, 0.25)
+    corners = CORNERS[name]
+    upright = math.pi / 4 if name == "square" else -math.pi / 2
+    start = upright + rng.uniform(-0.25, 0.25)
     angles = start + np.arange(corners) * 2 * math.pi / corners
-    radii = np.resize([1, 0.42] if name == "star" else [1], corners)
-    return np.stack([np.cos(angles), np.sin(angles)], 1) * radii[:, None]
+    points = np.stack([np.cos(angles), np.sin(angles)], 1)
+    if name == "star":
+        points[1::2] *= STAR_INNER_RADIUS
+    return points
 
 
 def draw_shapes(rng: np.random.Generator, side: int = 192, most: int = 4) -> tuple[np.ndarray, np.ndarray]:
-    """A BGR picture of up to `most` shapes that do not touch, and its (N, 5) labels."""
-    image = cv2.resize(rng.integers(10, 100, (5, 5, 3), np.uint8), (side, side), interpolation=cv2.INTER_CUBIC)
+    """Draw a picture of shapes that do not touch.
+
+    Args:
+        rng: The source of random numbers.
+        side: The picture's width and height.
+        most: How many shapes it has at most.
+
+    Returns:
+        The (side, side, 3) BGR picture, and (N, 5) rows of class, centre x, centre y, width and height.
+    """
+    coarse_ground = rng.integers(10, 100, (5, 5, 3), np.uint8)
+    image = cv2.resize(coarse_ground, (side, side), interpolation=cv2.INTER_CUBIC)
     rows: list[list[float]] = []
     for _ in range(most):
-        label, radius = int(rng.integers(len(NAMES))), rng.uniform(0.1, 0.22)
-        points = rng.uniform(radius, 1 - radius, 2) + radius * _outline(NAMES[label], rng)
-        centre, size = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0)
-        if any((np.abs(centre - row[1:3]) < (size + row[3:]) / 2).all() for row in rows):
+        label = int(rng.integers(len(NAMES)))
+        radius = rng.uniform(0.1, 0.22)
+        position = rng.uniform(radius, 1 - radius, 2)
+        points = position + radius * _outline(NAMES[label], rng)
+        centre = (points.min(0) + points.max(0)) / 2
+        size = np.ptp(points, axis=0)
+        overlaps = any((np.abs(centre - row[1:3]) < (size + row[3:]) / 2).all() for row in rows)
+        if overlaps:
             continue
-        colour = rng.permutation(rng.integers([255, 120, 40], 256)).tolist()
-        cv2.fillPoly(image, [((points * side - 0.5) * 16).round().astype(np.int32)], colour, cv2.LINE_AA, shift=4)
+
+        bright_colour = rng.permutation(rng.integers([255, 120, 40], 256)).tolist()
+        pixels = points * side - 0.5  # OpenCV counts from the centre of the first pixel
+        fixed_point = (pixels * 2**SUBPIXEL_BITS).round().astype(np.int32)
+        cv2.fillPoly(image, [fixed_point], bright_colour, cv2.LINE_AA, shift=SUBPIXEL_BITS)
         rows.append([label, *centre, *size])
     return image, np.array(rows)
 
 
 def write_shapes(folder: PathLike, train: int = 1000, valid: int = 100, seed: int = 0) -> Path:
-    """Write images, labels, names and a .data file. Returns the last."""
-    root, rng = Path(folder), np.random.default_rng(seed)
+    """Write that many images with their labels, a names file and a .data file. Returns the path of the .data file."""
+    root = Path(folder)
+    rng = np.random.default_rng(seed)
     for part, count in (("train", train), ("valid", valid)):
         for index in range(count):
             image, rows = draw_shapes(rng)

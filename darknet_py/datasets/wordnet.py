@@ -14,11 +14,19 @@ from darknet_py.notices import notice
 
 SYNSET = re.compile(r"n\d{8}|\S+\.n\.\d{1,3}", re.ASCII)  # n02084071, or dog.n.01
 FOLDERS = ("/usr/share/wordnet", "/usr/local/WordNet-3.0", "~/nltk_data/corpora/wordnet")
-Parents = dict[str, str | None]
+HYPERNYM = "@"  # the kind of pointer that leads to a parent
+OFFSET_DIGITS = 8
+Parents = dict[str, str | None]  # a root has None
 
 
 class WordNet:
-    """Synsets go by ImageNet's ids: "n" and their offset in data.noun."""
+    """WordNet's nouns. Synsets go by ImageNet's ids: "n" and their offset in data.noun.
+
+    Attributes:
+        path: The file data.noun.
+        words: Each synset's first word.
+        hypernyms: Each synset's parents.
+    """
 
     def __init__(self, folder: PathLike | None = None) -> None:
         self.path = _database(folder)
@@ -26,25 +34,40 @@ class WordNet:
         self.hypernyms: dict[str, list[str]] = {}
         text = read_text(self.path, limits.LIST_BYTES)
         for number, line in enumerate(text.split("\n"), 1):
-            if not line[:1].strip():  # the licence is indented
-                continue
-            try:
-                offset, _, _, count, *fields = line.partition("|")[0].split()
-                pointers = fields[2 * int(count, 16) + 1 :]  # in fours: kind, offset, part of speech, words
-                self.words[f"n{offset}"] = fields[0].replace("_", " ")
-            except (ValueError, IndexError):
-                raise DarknetError(f"{self.path}:{number}: this is not a WordNet synset. Install it again.") from None
-            self.hypernyms[f"n{offset}"] = [f"n{to}" for kind, to in zip(pointers[::4], pointers[1::4]) if "@" in kind]
-        if lost := next((up for ups in self.hypernyms.values() for up in ups if up not in self.words), None):
-            raise DarknetError(f"{self.path}: it points to {lost}, but lacks it. Install WordNet again.")
-        if (version := re.search(r"WordNet (\d\.\d)", text[:4096])) and version[1] != "3.0":
-            notice(f"{self.path} is WordNet {version[1]}. ImageNet's ids are those of 3.0, and mean other things here.")
+            if _is_record(line):
+                self._add(line, Place(self.path, number))
+
+        lost = {parent for parents in self.hypernyms.values() for parent in parents} - self.words.keys()
+        if lost:
+            raise DarknetError(f"{self.path}: it points to {min(lost)}, but lacks it. Install WordNet again.")
+        version = re.search(r"WordNet (\d\.\d)", text[:4096])
+        if version and version[1] != "3.0":
+            message = f"this is WordNet {version[1]}. ImageNet's ids are those of 3.0, and mean other things here."
+            notice(message, "wordnet-version", Place(self.path))
+
+    def _add(self, line: str, place: Place) -> None:
+        record, _, _ = line.partition("|")  # the definition follows
+        try:
+            offset, _, _, word_count, *fields = record.split()
+            word = fields[0]
+            # Each word has two fields. Then come the number of pointers, and four fields for each.
+            pointers = fields[2 * int(word_count, 16) + 1 :]
+        except (ValueError, IndexError):
+            raise DarknetError(f"{place}: this is not a WordNet synset. Install it again.") from None
+        kinds = pointers[::4]
+        targets = pointers[1::4]
+        self.words[f"n{offset}"] = word.replace("_", " ")
+        self.hypernyms[f"n{offset}"] = [f"n{target}" for kind, target in zip(kinds, targets) if HYPERNYM in kind]
 
     @cached_property
     def _senses(self) -> dict[str, list[str]]:
-        lines = read_text(self.path.with_name("index.noun"), limits.LIST_BYTES).split("\n")
-        rows = (line.split() for line in lines if line[:1].strip())
-        return {word: [f"n{field}" for field in rest if len(field) == 8] for word, *rest in rows}
+        """Each word's synsets, by sense number."""
+        senses = {}
+        for line in read_text(self.path.with_name("index.noun"), limits.LIST_BYTES).split("\n"):
+            if _is_record(line):
+                word, *fields = line.split()
+                senses[word] = [f"n{field}" for field in fields if len(field) == OFFSET_DIGITS]
+        return senses
 
     def synset(self, text: str, place: Place) -> str:
         """The id of n02084071 or dog.n.01."""
@@ -64,15 +87,23 @@ class WordNet:
         return text
 
 
+def _is_record(line: str) -> bool:
+    """The lines of the licence, at the top of each file, are indented."""
+    return bool(line[:1].strip())
+
+
 def _database(folder: PathLike | None) -> Path:
-    folders = [folder] if folder else [*filter(None, map(os.environ.get, ("WNSEARCHDIR", "WNHOME"))), *FOLDERS]
-    paths = (Path(os.path.expanduser(f), name) for f in folders for name in ("data.noun", "dict/data.noun"))  # noqa: PTH111
-    if not (path := next(filter(os.path.isfile, paths), None)):
-        raise DarknetError(
-            f"There is no WordNet database (data.noun) in {' or '.join(map(str, folders))}. "
-            "Install one, as with `apt install wordnet-base`, or name its folder with --wordnet."
-        )
-    return path
+    from_environment = [os.environ[name] for name in ("WNSEARCHDIR", "WNHOME") if os.environ.get(name)]
+    folders = [folder] if folder else [*from_environment, *FOLDERS]
+    for candidate in folders:
+        for name in ("data.noun", "dict/data.noun"):
+            path = Path(os.path.expanduser(candidate), name)  # noqa: PTH111 - Path's raises for an unknown user
+            if os.path.isfile(path):  # noqa: PTH113
+                return path
+    raise DarknetError(
+        f"There is no WordNet database (data.noun) in {' or '.join(map(str, folders))}. "
+        "Install one, as with `apt install wordnet-base`, or name its folder with --wordnet."
+    )
 
 
 def grow_tree(synsets: Iterable[str], hypernyms: Mapping[str, Sequence[str]]) -> Parents:
@@ -94,13 +125,16 @@ def _has_one_path(synset: str, hypernyms: Mapping[str, Sequence[str]]) -> bool:
 
 def _shortest_addition(synset: str, hypernyms: Mapping[str, Sequence[str]], tree: Parents) -> Parents:
     """Search upwards, breadth first, for the tree or a root. A tie goes to the hypernym that WordNet lists first."""
-    paths, seen = deque([[synset]]), {synset}
+    paths = deque([[synset]])
+    seen = {synset}
     while paths:
         path = paths.popleft()
         above = hypernyms[path[-1]]
-        if (joint := next((up for up in above if up in tree), None)) or not above:
-            return dict(zip(path, [*path[1:], joint]))
+        joint = next((parent for parent in above if parent in tree), None)
+        if joint or not above:
+            parents = [*path[1:], joint]
+            return dict(zip(path, parents))
         if len(path) < limits.TREE_DEPTH:
-            paths.extend([*path, up] for up in above if up not in seen)
+            paths.extend([*path, parent] for parent in above if parent not in seen)
             seen.update(above)
     raise DarknetError(f"The hypernyms of {synset} run in a circle, or deeper than {limits.TREE_DEPTH}. Check WordNet.")

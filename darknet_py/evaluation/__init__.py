@@ -1,4 +1,4 @@
-"""Scores and result files. Nothing here imports torch. Pictures are in `charts`, which loads matplotlib."""
+"""Scores and result files. Importing this loads neither torch nor the COCO library; `charts` loads matplotlib."""
 
 from darknet_py.evaluation.accuracy import Accuracy, evaluate_classifier
 from darknet_py.evaluation.coco import CocoEvaluation, evaluate_coco

@@ -1,6 +1,5 @@
 """`classifier valid`: top-1 and top-k accuracy."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -74,9 +73,7 @@ def evaluate_classifier(
     data = as_data(data)
     info = classifier.info
     top = top or data.top
-    fit = classifier.fit
-    if fit == info.fit and info.fit_source != "asked":
-        fit = classifier.dialect.valid_fit
+    fit = classifier.fit if info.fit_source == "asked" else classifier.dialect.valid_fit
     ranked = ranked_classes(data, info.tree, len(classifier.names))
     if samples is None:
         samples = read_samples(data, "valid", info)
@@ -87,9 +84,7 @@ def evaluate_classifier(
         message = f"{unranked:,} of {len(labels):,} images count as wrong, since their class is no leaf or has no name."
         notice(message, "unranked-class", data.place("valid"))
 
-    classifier = copy.copy(classifier)
-    classifier.fit = fit
-    results = classifier.stream(stills(samples.paths), top, among=ranked)
+    results = classifier.stream(stills(samples.paths), top, among=ranked, fit=fit)
     ranks = []
     for result, label in zip(with_progress(results, len(samples)), labels):
         best_classes = result.class_id.tolist()

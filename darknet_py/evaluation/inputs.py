@@ -1,6 +1,5 @@
 """What every way of scoring starts from: a .data file's `valid` images, their classes and their truths."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -80,9 +79,6 @@ class Scorer:
 
     def detect(self, paths: Sequence[str], thresh: float, nms: float, hier: float) -> Iterable[Detections]:
         """Each image's detections, with the dataset's class numbers."""
-        detector = self.detector
-        if self.class_map:
-            detector = copy.copy(detector)
-            detector.names = [str(node) for node in range(detector.info.classes)]
-        found = detector.stream(stills(paths), thresh, nms, hier, class_map=self.class_map)
+        names = self.names if self.class_map else None
+        found = self.detector.stream(stills(paths), thresh, nms, hier, class_map=self.class_map, names=names)
         return with_progress(found, len(paths))

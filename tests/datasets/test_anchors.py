@@ -8,7 +8,7 @@ from PIL import Image
 
 from darknet_py import DarknetError, Network
 from darknet_py.datasets.anchor_report import calc_anchors
-from darknet_py.datasets.anchors import anchor_quality, anchors_for, average_iou, cluster
+from darknet_py.datasets.anchors import anchors_for, average_iou, cluster
 from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.data import read_data
 from support.helpers import run, write, write_cfg
@@ -68,8 +68,14 @@ def test_refuses_what_cannot_be_clustered(sizes, k):
 def test_anchors_have_the_heads_unit_and_the_training_fit(samples, head, dialect, expected, quality):
     network = Network.from_cfg(write_cfg(head, net=NET), dialect=dialect)
     np.testing.assert_allclose(anchors_for(network, samples), expected)
-    assert anchor_quality(network, samples) == pytest.approx(quality)
-    np.testing.assert_allclose(calc_anchors("obj.data", "net.cfg", dialect=dialect).anchors, expected)
+    report = calc_anchors("obj.data", "net.cfg", dialect=dialect)
+    np.testing.assert_allclose(report.anchors, expected)
+    assert report.present_iou == pytest.approx(quality)
+
+
+def test_an_official_name_stands_for_the_cfg(samples):
+    report = calc_anchors("obj.data", "yolov2-tiny")
+    assert (report.unit, len(report.anchors), len(report.counts)) == ("cells", 5, 80)
 
 
 def test_darknets_command_writes_darknets_files(samples):

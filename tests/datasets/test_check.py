@@ -1,3 +1,4 @@
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,56 @@ def test_like_problems_are_summarised(project):
     out = run("check", *project, status=1).out
     assert (out.count("looks like pixels"), out.count("and 45 more like these")) == (5, 1)
     assert run("check", *project, "--all", status=1).out.count("looks like pixels") == 50
+
+
+def test_findings_are_grouped_by_kind_and_not_by_words(project):
+    write("obj.names", "\n".join(["cat", "dog", *"abcdefg"]))
+    photo("train/c.jpg", "".join(f"{number} {BOX}\n" for number in range(9, 16)))
+    findings = check("obj.data", detector(classes=9))
+    assert {notice.kind for notice in findings.notices} == {"data-class-count", "unseen-class"}
+    assert str(findings).count("and 2 more like these") == 2
+
+
+def test_notices_do_not_depend_on_the_logger(project, caplog):
+    photo("train/bare.jpg")
+    told = check(*project, overrides={"net.burn_in": 10}).notices
+    assert [notice.kind for notice in told] == ["long-burn-in", "no-label-file"]
+    with caplog.at_level(logging.CRITICAL, "darknet_py"):
+        assert check(*project, overrides={"net.burn_in": 10}).notices == told
+
+
+@pytest.mark.parametrize(
+    ("files", "flag", "message"),
+    [
+        ({}, "net.channels=4", "1 or 3 channels"),
+        ({}, "net.max_batches=0", "nothing to train"),
+        ({}, "net.policy=steps", "needs steps"),
+        ({"valid/b.txt": ""}, "", "nothing can be scored"),
+        ({"train/a.txt": "1 0 0 0 0"}, "", "needs a head with a tree"),
+        ({"train/c.heic": "", "train/c.txt": f"0 {BOX}"}, "", "cannot decode .heic"),
+        ({"obj.data": "train=train\nvalid=valid\nsavelast=0"}, "", "savelast"),
+        ({"valid/b.txt": f"1 {BOX}\n0 0 0 0 0"}, "", None),
+        ({"obj.data": "train=list\nvalid=valid", "list": "train/a.jpg\ntrain/gone.jpg"}, "", None),
+    ],
+)
+def test_check_and_train_agree(project, files, flag, message):
+    for path, text in files.items():
+        write(path, text)
+    arguments = *project, "--set=net.max_batches=1", f"--set={flag or 'net.batch=2'}"
+    status = 1 if message else 0
+    checked = run("check", *arguments, status=status)
+    trained = run("detector", "train", *arguments, "-map", status=status)
+    if message:
+        assert message in checked.out and message in trained.err
+    else:
+        assert "mean average precision" in trained.out + trained.err
+
+
+def test_a_size_that_random_would_draw_later_is_refused(project):
+    halves = "[maxpool] size=2 stride=2 " * 6
+    body = f"[convolutional] filters=4 {halves} [upsample] stride=2 [route] layers=-1,5 [convolutional] filters=7"
+    cfg = write_cfg(f"{body} [yolo] classes=2 num=1 anchors=32,32 random=1", net=NET)
+    only(check("obj.data", cfg).errors, "random can ask for 352 x 352")
 
 
 def test_a_broken_cfg_or_data_file_does_not_hide_the_rest(project):

@@ -261,6 +261,7 @@ def test_classifier_valid(shared):
     assert "fit square" not in run(*arguments, "--fit", "letterbox").err
 
 
-def test_scoring_needs_no_torch():
-    code = "import sys, darknet_py.evaluation.charts, darknet_py.darknet; print('torch' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+def test_scoring_imports_no_heavy_library_until_it_is_needed():
+    imports = "import sys, darknet_py.evaluation.charts, darknet_py.darknet"
+    code = f"{imports}; print({{'torch', 'faster_coco_eval'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

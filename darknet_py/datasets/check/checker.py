@@ -17,6 +17,7 @@ from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Overrides, read_cfg
 from darknet_py.formats.data import Data, read_data, read_names
 from darknet_py.formats.labels import CLASS_LIMIT
+from darknet_py.formats.paths import output_path
 from darknet_py.heads import BoxHead
 from darknet_py.layers import KINDS
 from darknet_py.network import Network
@@ -108,7 +109,7 @@ def _check_dataset(
                 if key == "train":
                     check_anchors(network, samples, pictures[key], findings)
             if draw is not None:
-                folder = Path(draw, key)
+                folder = output_path(draw) / key
                 draw_labels(samples, pictures[key], names, folder)
                 findings.facts.append(f"{key}: labels drawn in {folder}")
 
