@@ -1,22 +1,29 @@
 """Official models by name. Every address here is on loopback."""
 
 import hashlib
+import http.server
 import io
+import json
 import os
+import shutil
 import socket
 import struct
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from darknet_py import DarknetError, Detector, Network, official
 from darknet_py.formats.cfg import read_cfg
-from darknet_py.formats.data import read_names
+from darknet_py.formats.data import read_data, read_names
+from darknet_py.formats.paths import find
 from darknet_py.formats.stock import STOCK_FILES
 from darknet_py.network.weights_io import count_floats
-from support.helpers import run, serving, write
+from support.helpers import model_files, run, serving, write
+from support.parity import assert_same_detections, recorded
 
 HEADER = struct.pack("<iiiQ", 0, 2, 0, 64)
 GOOD = HEADER + bytes(400)
@@ -97,6 +104,23 @@ def test_a_name_gives_its_cfg_names_and_tree(stock, name):
     if size := files.official.size:
         old = cfg in ("yolov1-paper", "yolov2", "yolov2-tiny-voc")
         assert size == 4 * count_floats(network.context.layers) + (16 if old else 20)
+
+
+@pytest.mark.parametrize("name", [name for name, entry in official.MODELS.items() if not entry.size])
+def test_a_pinned_count_is_what_the_cfg_needs(stock, name):
+    entry = official.MODELS[name]
+    network = Network(read_cfg(official.cfg_file(name)))
+    assert count_floats(network.context.layers[: entry.layers]) == entry.floats
+    if network.options.letter_box:
+        assert entry.fit == "letterbox"
+
+
+def test_addresses():
+    for name, entry in official.MODELS.items():
+        hosts = [url.split("/")[2] for url in entry.urls(name)]
+        if "pjreddie.com" in hosts:
+            assert hosts[0] == "data.pjreddie.com"
+        assert any("/hank-ai/" in url for url in entry.urls(name)) == bool(entry.checksum)
 
 
 def test_checksums_and_sizes_are_the_published_ones(shared):
@@ -244,3 +268,71 @@ def test_mistyped_names():
     assert "Did you mean 'yolov2-tiny'?" in run("download", "yolov2-tinny", status=1).err
     with pytest.raises(DarknetError, match="Write just yolov3 for the official"):
         official.weights_file("weights/yolov3.weights")
+
+
+def test_downloads_carry_our_name(small, monkeypatch):
+    agents = []
+    handler = http.server.SimpleHTTPRequestHandler
+    monkeypatch.setattr(handler, "log_request", lambda self, *_: agents.append(self.headers["User-Agent"]))
+    write("site/mirror/yolov2-tiny.weights", GOOD)
+    official.download("yolov2-tiny")
+    assert [agent.partition("/")[0] for agent in agents] == ["darknet-py"] * 4
+
+
+def test_downloading_needs_no_torch(server):
+    zeros("site/yolov1-tiny.weights", 20 + 4 * official.MODELS["yolov1-tiny"].floats)
+    program = "import sys, darknet_py.official as o; o.download_all('yolov1-tiny'); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_stock_files_are_fetched_above_formats(stock):
+    data = read_data(write("my.data", "names = data/imagenet.shortnames.list"))
+    with pytest.raises(DarknetError, match=r"`darknet-py download data/imagenet\.shortnames\.list` fetches"):
+        data.file("names")
+    assert not Path("cache").exists()
+    assert read_names(official.data_file(data, "names"))[0] == "kit fox"
+    assert data.file("names") == official.data_file(data, "names")
+    own = write("data/imagenet.shortnames.list", "mine")
+    assert official.data_file(data, "names") == own
+    assert run("download", "data/9k.tree").out == f"{find('data/9k.tree')}\n"
+
+
+@pytest.fixture
+def real(stock, shared):
+    """The mirror holds the two official files that the tests have."""
+    for name in ("yolov3-tiny", "yolov4-tiny"):
+        Path(f"site/{name}.weights").symlink_to(model_files(shared, name)[1])
+
+
+@pytest.mark.parametrize(("name", "fit"), [("yolov3-tiny", "letterbox"), ("yolov4-tiny", "stretch")])
+def test_real_models_by_name_give_darknets_detections(real, shared, name, fit):
+    recording = recorded(shared, f"{name}.{fit}")
+    images = [shared / image for image in recording][:4]
+    out = run("detect", name, *images, "-thresh", 0.25, "-out", "found.json", "--precision", "fp32", "--no-pictures").out
+    assert "dog: " in out
+    assert Path(f"cache/weights/{name}.weights").stat().st_size == official.MODELS[name].size
+    for frame, rows in zip(json.loads(Path("found.json").read_text()), recording.values()):
+        columns = [np.array([box[key] for box in frame["objects"]]) for key in ("class_id", "confidence", "xyxy")]
+        assert_same_detections(*columns, rows)
+
+    shutil.rmtree("site")
+    detector = Detector(name, precision="fp32")
+    assert detector.fit == fit
+    for image, rows in zip(images, recording.values()):
+        found = detector(image, thresh=0.25, nms=0.45)
+        assert_same_detections(found.class_id, found.confidence, found.xyxy, rows)
+
+
+@pytest.mark.parametrize("name", ["yolov4-tiny.conv.29", "yolov3-tiny.conv.11", "yolov3-tiny.conv.15"])
+def test_a_cut_backbone_is_what_partial_gives(real, name):
+    model, _, layers = name.split(".")
+    cut = Path(run("download", name).out.strip())
+    run("partial", model, model, "by-partial", layers)
+    assert cut.name == name
+    assert cut.read_bytes() == Path("by-partial").read_bytes()
+
+
+def test_no_backbone_is_cut_from_a_users_file():
+    zeros("weights/yolov4-tiny.weights", 24_251_276)
+    assert "is cut from the official file" in run("download", "yolov4-tiny.conv.29", status=1).err
+    assert not official.local_weights("yolov4-tiny.conv.29")

@@ -4,7 +4,7 @@ import io
 import os
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
@@ -12,15 +12,29 @@ import numpy as np
 from darknet_py._utils import limits
 from darknet_py._utils.files import PathLike, atomic, read_bytes
 from darknet_py.errors import DarknetError
+from darknet_py.images import jpeg
 
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pnm"}
+if TYPE_CHECKING:
+    import PIL.Image
+
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".pjpeg", ".pjp", ".mpo"),
+    *(".png", ".apng", ".bmp", ".dib", ".webp", ".tif", ".tiff", ".gif", ".tga", ".avif"),
+    *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
+}
 # Pictures that we cannot decode. Whoever walks a folder should say so, and not pass over them in silence.
 UNDECODABLE_SUFFIXES = {
-    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".psd", ".svg", ".dcm", ".dicom"),
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".hdr", ".psd", ".svg", ".dcm", ".dicom", ".pcx"),
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf"),  # cameras' raw files
 }
+PILLOW_FORMATS = {"GIF", "TGA", "DIB", "AVIF"}  # which only some builds of OpenCV decode, or none
+TIFF_WIDTH = 256
+TIFF_HEIGHT = 257
+EXIF_ORIENTATION = 274
+SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
+
 Size = tuple[int, int]  # width, height
-TIFF_WIDTH, TIFF_HEIGHT, EXIF_ORIENTATION = 256, 257, 274
+ImageLike: TypeAlias = "PathLike | np.ndarray | PIL.Image.Image"
 
 
 class ImageInfo(NamedTuple):
@@ -28,25 +42,37 @@ class ImageInfo(NamedTuple):
     orientation: int  # EXIF's, from 1 to 8: above 1, the stored pixels lie otherwise
 
 
-def image_info(path: PathLike, data: bytes | None = None) -> ImageInfo:
-    """What the file's header says, without decoding any pixel."""
+def image_info(path: PathLike) -> ImageInfo:
+    """What an image's header says, without decoding any pixel."""
+    info, _ = _read_header(path)
+    return info
+
+
+def _read_header(path: PathLike, data: bytes | None = None) -> tuple[ImageInfo, str | None]:
+    """The header's facts, and the format as Pillow names it. `data` is the file's content, if it has been read."""
     from PIL import Image
 
+    too_large = f"{path}: this image is over the limit of {limits.PIXELS:,} pixels."
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with Image.open(path if data is None else io.BytesIO(data)) as image:
+                width, height = image.size
                 # PNG's own getexif decodes the whole image to look behind it.
-                size, turn = image.size, Image.Image.getexif(image).get(EXIF_ORIENTATION, 1)
-                if tags := getattr(image, "tag_v2", None):  # some Pillows turn a TIFF's size already
-                    size = tags[TIFF_WIDTH], tags[TIFF_HEIGHT]
+                orientation = Image.Image.getexif(image).get(EXIF_ORIENTATION, 1)
+                tiff_tags = getattr(image, "tag_v2", None)
+                if tiff_tags:  # some versions of Pillow turn a TIFF's size already
+                    width, height = tiff_tags[TIFF_WIDTH], tiff_tags[TIFF_HEIGHT]
     except Image.DecompressionBombError:
-        raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.") from None
+        raise DarknetError(too_large, "image-too-large") from None
     except Exception as error:  # each of Pillow's formats fails in ways of its own
         raise _unreadable(path, getattr(error, "strerror", None)) from None
-    if size[0] * size[1] > limits.PIXELS:
-        raise DarknetError(f"{path}: this image is over the limit of {limits.PIXELS:,} pixels.")
-    return ImageInfo((size[1], size[0]) if turn in (5, 6, 7, 8) else size, turn if turn in range(2, 9) else 1)
+    if width * height > limits.PIXELS:
+        raise DarknetError(too_large, "image-too-large")
+    if orientation not in range(1, 9):
+        orientation = 1
+    size = (height, width) if orientation in SIDEWAYS else (width, height)
+    return ImageInfo(size, orientation), image.format
 
 
 def undecodable_reason(path: PathLike) -> str:
@@ -56,17 +82,27 @@ def undecodable_reason(path: PathLike) -> str:
 
 
 def _unreadable(path: PathLike, reason: str | None = None) -> DarknetError:
-    return DarknetError(
-        f"{path}: {reason or 'this is not a whole image in a format that we read'}. Replace or remove it."
-    )
+    if reason:
+        message = f"{reason}. Replace or remove it"
+    else:
+        message = undecodable_reason(path) or "this is not a whole image in a format that we read. Replace or remove it"
+    return DarknetError(f"{path}: {message}.", "unreadable-image")
 
 
 def read_image(path: PathLike) -> np.ndarray:
-    """Upright 8-bit BGR, whatever the file's depth, channels or suffix."""
+    """An image file as upright (H, W, 3) 8-bit BGR, whatever its depth, channels or suffix."""
     data = read_bytes(path, limits.IMAGE_BYTES)
-    image_info(path, data)
+    _, format = _read_header(path, data)
+    if format in PILLOW_FORMATS:
+        from PIL import Image
+
+        with Image.open(io.BytesIO(data)) as picture:
+            return as_image(_pixels_of(picture, path))
+    whole = jpeg.with_end_marker(data) if data.startswith(jpeg.START) else data
+    if whole is None:
+        raise _unreadable(path)
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        image = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:  # a side of over a million pixels, or too little memory
         raise _unreadable(path, "OpenCV cannot decode an image of this size") from None
     if image is None:
@@ -89,29 +125,34 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
         draft.write_bytes(data.tobytes())
 
 
-def as_image(source: Any) -> np.ndarray:
-    """8-bit BGR from a path, a PIL image, or an array as OpenCV gives: grey, BGR or BGRA, in 8 or 16 bits."""
+def as_image(source: ImageLike) -> np.ndarray:
+    """(H, W, 3) 8-bit BGR from a path, a PIL image, or an array as OpenCV gives: grey, BGR or BGRA, in 8 or 16 bits."""
     if isinstance(source, str | os.PathLike):
         return read_image(source)
-    if hasattr(source, "getexif"):
-        source = _pixels_of(source)
     if not isinstance(source, np.ndarray):
-        raise DarknetError(f"An image is a path, an array or a PIL image, not {type(source).__name__}.")
+        if not hasattr(source, "getexif"):
+            raise DarknetError(f"An image is a path, an array or a PIL image, not {type(source).__name__}.")
+        source = _pixels_of(source, getattr(source, "filename", "") or "The PIL image")
     if source.dtype.kind != "u" or source.itemsize > 2:
         raise DarknetError(f"An image array holds uint8 from 0 to 255, as OpenCV gives, not {source.dtype}.")
     if source.ndim not in (2, 3) or not source.size or source.shape[2:] not in ((), (1,), (3,), (4,)):
         raise DarknetError(f"An image array has the shape (height, width, 3), not {source.shape}.")
-    image = np.atleast_3d(source if source.itemsize == 1 else (source >> 8).astype(np.uint8))
-    return np.ascontiguousarray(image[..., :3] if image.shape[2] > 1 else image.repeat(3, 2))
+    image = np.atleast_3d(source)
+    if image.itemsize == 2:
+        image = (image >> 8).astype(np.uint8)
+    if image.shape[2] == 1:
+        image = image.repeat(3, axis=2)
+    return np.ascontiguousarray(image[..., :3])
 
 
-def _pixels_of(picture: Any) -> np.ndarray:
+def _pixels_of(picture: "PIL.Image.Image", name: PathLike) -> np.ndarray:
+    """A PIL image as an upright array: BGR, or 16-bit grey. `name` is for errors."""
     from PIL import ImageOps
 
     try:
-        upright = ImageOps.exif_transpose(picture)
-    except OSError:  # Pillow decodes only now
-        raise _unreadable(getattr(picture, "filename", "") or "The PIL image") from None
+        upright = ImageOps.exif_transpose(picture)  # Pillow decodes only now
+    except (OSError, SyntaxError, ValueError, RuntimeError):
+        raise _unreadable(name) from None
     if upright.mode.startswith("I"):  # 16-bit grey, which converting would clip
         return np.asarray(upright).clip(0, 65535).astype(np.uint16)
     return np.asarray(upright.convert("RGB"))[..., ::-1]
