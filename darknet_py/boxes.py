@@ -11,12 +11,14 @@ import numpy as np
 
 Array = Any  # a NumPy array or a torch tensor
 Corners = Any  # four of them
-TINY = 1e-30
+TINY = 1e-30  # the least divisor, so that boxes without area give 0 and not NaN
+PAIRS_PER_CHUNK = 1 << 14  # their arrays fit in the processor's cache
 
 
 def corners(boxes: Array) -> Corners:
     """The corners of boxes given as (..., 4) centre x, centre y, width, height."""
-    x, y, half_width, half_height = boxes[..., 0], boxes[..., 1], boxes[..., 2] / 2, boxes[..., 3] / 2
+    x, y = boxes[..., 0], boxes[..., 1]
+    half_width, half_height = boxes[..., 2] / 2, boxes[..., 3] / 2
     return x - half_width, y - half_height, x + half_width, y + half_height
 
 
@@ -31,10 +33,13 @@ def to_centres(xyxy: np.ndarray) -> np.ndarray:
 
 
 def area(a: Corners) -> Array:
-    return (a[2] - a[0]) * (a[3] - a[1])
+    """Width times height."""
+    left, top, right, bottom = a
+    return (right - left) * (bottom - top)
 
 
 def intersection(a: Corners, b: Corners) -> Array:
+    """The area that both boxes cover. `x.clip(max=y)` is the elementwise minimum, in NumPy and torch alike."""
     width = a[2].clip(max=b[2]) - a[0].clip(min=b[0])
     height = a[3].clip(max=b[3]) - a[1].clip(min=b[1])
     return width.clip(min=0) * height.clip(min=0)
@@ -42,7 +47,9 @@ def intersection(a: Corners, b: Corners) -> Array:
 
 def enclosure(a: Corners, b: Corners) -> tuple[Array, Array]:
     """Width and height of the smallest box around both."""
-    return a[2].clip(min=b[2]) - a[0].clip(max=b[0]), a[3].clip(min=b[3]) - a[1].clip(max=b[1])
+    width = a[2].clip(min=b[2]) - a[0].clip(max=b[0])
+    height = a[3].clip(min=b[3]) - a[1].clip(max=b[1])
+    return width, height
 
 
 def iou(a: Corners, b: Corners) -> Array:
@@ -69,43 +76,62 @@ def overlap(a: Corners, b: Corners, beta: float | None = None) -> Array:
     if beta is None:
         return iou(a, b)
     width, height = enclosure(a, b)
-    distance = ((a[0] + a[2] - b[0] - b[2]) ** 2 + (a[1] + a[3] - b[1] - b[3]) ** 2) / 4
-    return iou(a, b) - (distance / (width**2 + height**2).clip(min=TINY)) ** beta
+    squared_centre_distance = ((a[0] + a[2] - b[0] - b[2]) ** 2 + (a[1] + a[3] - b[1] - b[3]) ** 2) / 4
+    squared_diagonal = (width**2 + height**2).clip(min=TINY)
+    return iou(a, b) - (squared_centre_distance / squared_diagonal) ** beta
 
 
 def nms(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None = None) -> np.ndarray:
-    """Greedy NMS of (N, 4) finite boxes that are sorted best first. Returns a mask of the survivors.
+    """Greedy non-maximum suppression.
 
-    A box falls to a better survivor of its group whose `overlap` with it is strictly above `thresh`.
+    A box is suppressed by a better box of its group that is kept, if their `overlap` is strictly above `thresh`.
+
+    Args:
+        xyxy: (N, 4) finite boxes as left, top, right, bottom, sorted best first.
+        groups: (N,) integers, such as class ids. Boxes of different groups never suppress each other.
+        thresh: The largest overlap that two kept boxes may have.
+        beta: As for `overlap`.
+
+    Returns:
+        An (N,) mask of the boxes to keep.
     """
     keep = np.ones(len(xyxy), bool)
     if len(xyxy) < 2:
         return keep
-    better, worse = np.concatenate(list(_rivals(xyxy, groups, thresh, beta)), axis=1)
+    better, worse = np.concatenate(list(_overlapping_pairs(xyxy, groups, thresh, beta)), axis=1)
     while len(better):
-        # A box with no better rival left is certain to survive, so all such boxes strike at once.
-        threatened = np.zeros_like(keep)
-        threatened[worse] = True
-        keep[worse[~threatened[better]]] = False
+        # A box that no better one overlaps any more is certain to be kept, so all such boxes suppress at once.
+        in_doubt = np.zeros_like(keep)
+        in_doubt[worse] = True
+        better_is_certain = ~in_doubt[better]
+        keep[worse[better_is_certain]] = False
         undecided = keep[better] & keep[worse]
         better, worse = better[undecided], worse[undecided]
     return keep
 
 
-def _rivals(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None) -> Iterator[np.ndarray]:
-    """The pairs that overlap too much, in chunks of (2, pairs) with the lower index first."""
+def _overlapping_pairs(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None) -> Iterator[np.ndarray]:
+    """The pairs of one group that overlap too much, in chunks of (2, pairs) with the lower index first.
+
+    It sweeps from left to right, and compares each box only with the run of boxes that start soon after it.
+    """
     # Complex numbers sort by their real part first: here by group, then by left edge.
-    order = np.argsort(groups + 1j * xyxy[:, 0])
-    edges, groups = np.ascontiguousarray(xyxy[order].T), groups[order]
-    # A rival must start before the last `thresh` of a box's width, which rules most pairs out unseen.
-    reach = edges[2] - 0.999 * thresh * (edges[2] - edges[0])
+    starts = groups + 1j * xyxy[:, 0]
+    order = np.argsort(starts)
+    edges = np.ascontiguousarray(xyxy[order].T)
+    left, _, right, _ = edges
+    # To overlap enough, a box must start before the last `thresh` of this one's width. 0.999 allows for rounding.
+    reach = right - 0.999 * thresh * (right - left)
+    run_ends = np.searchsorted(starts[order], groups[order] + 1j * reach)
     rows = np.arange(len(order))
-    counts = (np.searchsorted(groups + 1j * edges[0], groups + 1j * reach) - rows - 1).clip(min=0)
-    ends = counts.cumsum()
-    for chunk in np.split(rows, np.searchsorted(ends, np.arange(1 << 14, ends[-1], 1 << 14))):  # sized for the cache
-        repeats = counts[chunk]
-        a = chunk.repeat(repeats)
-        b = np.arange(len(a)) + (chunk + 1 - repeats.cumsum() + repeats).repeat(repeats)
-        close = overlap(edges[:, chunk].repeat(repeats, 1), edges.take(b, 1), beta) > thresh
-        a, b = order[a[close]], order[b[close]]
-        yield np.stack([np.minimum(a, b), np.maximum(a, b)])
+    run_lengths = (run_ends - rows - 1).clip(min=0)
+    pairs_so_far = run_lengths.cumsum()
+    chunk_ends = np.searchsorted(pairs_so_far, np.arange(PAIRS_PER_CHUNK, pairs_so_far[-1], PAIRS_PER_CHUNK))
+    for chunk in np.split(rows, chunk_ends):
+        lengths = run_lengths[chunk]
+        first = chunk.repeat(lengths)
+        run_offsets = lengths.cumsum() - lengths
+        second = np.arange(len(first)) + (chunk + 1 - run_offsets).repeat(lengths)  # row + 1, row + 2 … in each run
+        too_close = overlap(edges[:, chunk].repeat(lengths, 1), edges.take(second, 1), beta) > thresh
+        first, second = order[first[too_close]], order[second[too_close]]
+        yield np.stack([np.minimum(first, second), np.maximum(first, second)])

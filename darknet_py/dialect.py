@@ -13,7 +13,9 @@ Version = tuple[int, int, int]  # major, minor and revision in a weights file's 
 
 @dataclass(frozen=True)
 class Dialect:
-    name: str
+    """How one of the two Darknets behaves where they differ: `PJREDDIE` or `ALEXEYAB`."""
+
+    name: DialectName
     version: Version  # of the weights header that it writes
 
     # Layers
@@ -158,10 +160,11 @@ ALEXEYAB = Dialect(
     ),
 )
 
-DIALECTS = {dialect.name: dialect for dialect in (PJREDDIE, ALEXEYAB)}
+DIALECTS: dict[str, Dialect] = {dialect.name: dialect for dialect in (PJREDDIE, ALEXEYAB)}
 
 
 def dialect_named(name: str) -> Dialect:
+    """The dialect that a user asked for by name."""
     if name not in DIALECTS:
         raise DarknetError(f"The dialect is pjreddie or alexeyab, not '{name}'.{did_you_mean(name, DIALECTS)}")
     return DIALECTS[name]

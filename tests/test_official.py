@@ -308,7 +308,9 @@ def real(stock, shared):
 def test_real_models_by_name_give_darknets_detections(real, shared, name, fit):
     recording = recorded(shared, f"{name}.{fit}")
     images = [shared / image for image in recording][:4]
-    out = run("detect", name, *images, "-thresh", 0.25, "-out", "found.json", "--precision", "fp32", "--no-pictures").out
+    out = run(
+        "detect", name, *images, "-thresh", 0.25, "-out", "found.json", "--precision", "fp32", "--no-pictures"
+    ).out
     assert "dog: " in out
     assert Path(f"cache/weights/{name}.weights").stat().st_size == official.MODELS[name].size
     for frame, rows in zip(json.loads(Path("found.json").read_text()), recording.values()):

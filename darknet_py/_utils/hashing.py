@@ -6,8 +6,10 @@ from darknet_py._utils.files import PathLike, explained
 
 
 def digest(path: PathLike) -> str:
-    summary, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
+    """The file's 128-bit XXH3 hash, in hexadecimal."""
+    hasher = xxhash.xxh3_128()
+    buffer = memoryview(bytearray(1 << 18))
     with explained(path, "read it"), open(path, "rb", buffering=0) as file:  # noqa: PTH123
         while count := file.readinto(buffer):
-            summary.update(buffer[:count])
-    return summary.hexdigest()
+            hasher.update(buffer[:count])
+    return hasher.hexdigest()

@@ -1,30 +1,13 @@
 """summary, partial, average and download."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from darknet_py.cli.options import command, network_options
 from darknet_py.errors import DarknetError
 
-if TYPE_CHECKING:
-    from darknet_py.network import Network
-
 force_option = click.option("--force", is_flag=True, help="Replace OUT if it exists.")
-
-
-@contextmanager
-def _unfilled(cfg: str, dialect: str | None, overrides: dict[str, str]) -> Iterator["Network"]:
-    """The cfg's network. Its remarks come last, once any weights have settled the dialect."""
-    from darknet_py import official
-    from darknet_py.formats.cfg import read_cfg
-    from darknet_py.network import Network, build
-
-    network = Network(read_cfg(official.cfg_file(cfg), overrides), dialect)
-    yield network
-    build.tell_remarks(network.config, network.dialect)
 
 
 @command("summary yolov2-tiny", "summary cfg/yolov2.cfg --set net.width=608 --set net.height=608")
@@ -32,9 +15,10 @@ def _unfilled(cfg: str, dialect: str | None, overrides: dict[str, str]) -> Itera
 @network_options
 def summary(cfg: str, **options: Any) -> None:
     """List the layers of a cfg or an official model, with parameters and FLOPs."""
+    from darknet_py.network import Network
     from darknet_py.summary import summarise
 
-    with _unfilled(cfg, **options) as network:
+    with Network.unfilled(cfg, **options) as network:
         click.echo(summarise(network))
 
 
@@ -48,8 +32,9 @@ def summary(cfg: str, **options: Any) -> None:
 def partial(cfg: str, weights: str, out: str, layers: int, force: bool, **options: Any) -> None:
     """Save the first N layers of WEIGHTS as a backbone to train from."""
     from darknet_py import derived
+    from darknet_py.network import Network
 
-    with _unfilled(cfg, **options) as network:
+    with Network.unfilled(cfg, **options) as network:
         derived.partial(network, weights, out, layers, force)
     click.echo(f"Saved layers 0 to {layers - 1} to {out}")
 
@@ -63,8 +48,9 @@ def partial(cfg: str, weights: str, out: str, layers: int, force: bool, **option
 def average(cfg: str, out: str, weights: tuple[str, ...], force: bool, **options: Any) -> None:
     """Save the mean of several checkpoints as OUT, which comes before them."""
     from darknet_py import derived
+    from darknet_py.network import Network
 
-    with _unfilled(cfg, **options) as network:
+    with Network.unfilled(cfg, **options) as network:
         derived.average(network, out, weights, force)
     click.echo(f"Saved the mean of {len(weights)} files to {out}")
 
@@ -77,12 +63,7 @@ def download(names: tuple[str, ...], out: str | None) -> None:
     from darknet_py import official
 
     if not names:
-        click.echo(f"{'name':22} {'kind':10} {'size':>7}  on this machine")
-        for name, entry in official.MODELS.items():
-            kind = "detector" if entry.fit else "classifier" if entry.names else "backbone"
-            size = f"{entry.size / 1e6:.0f} MB" if entry.size else "?"
-            click.echo(f"{name:22} {kind:10} {size:>7}  {official.local_weights(name, out) or 'no'}")
-        click.echo("Old names: " + ", ".join(f"{old} is {new}" for old, new in official.OLD_NAMES.items()) + ".")
+        _list_models(out)
     failures = []
     for name in names:
         try:
@@ -91,3 +72,13 @@ def download(names: tuple[str, ...], out: str | None) -> None:
             failures.append(str(error))
     if failures:
         raise DarknetError("\n".join(failures))
+
+
+def _list_models(folder: str | None) -> None:
+    from darknet_py import official
+
+    click.echo(f"{'name':22} {'kind':10} {'size':>7}  on this machine")
+    for name, entry in official.MODELS.items():
+        megabytes = (entry.size or 4 * entry.floats) / 1e6
+        click.echo(f"{name:22} {entry.kind:10} {megabytes:4.0f} MB  {official.local_weights(name, folder) or 'no'}")
+    click.echo("Old names: " + ", ".join(f"{old} is {new}" for old, new in official.OLD_NAMES.items()) + ".")

@@ -28,6 +28,8 @@ Decay = Annotated[float, Range(0, 0.999999)]
 
 @dataclass(frozen=True)
 class NetOptions:
+    """The keys of [net], with Darknet's defaults."""
+
     width: Positive = 0
     height: Positive = 0
     channels: Positive = 0
@@ -117,6 +119,7 @@ class NetOptions:
 
 
 def read_net(section: Section) -> NetOptions:
+    """The options of a cfg's first section, which must be [net] and give the input's size."""
     if section.name != "net":
         raise section.error(f"a cfg starts with [net], not [{section.name}].")
     net = read_options(NetOptions, section)

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers that a key takes."""
+
     low: float = -math.inf
     high: float = math.inf
     strict: bool = False  # the bounds themselves are excluded
@@ -27,8 +29,9 @@ class Range:
         return self.low < value < self.high if self.strict else self.low <= value <= self.high
 
     def __str__(self) -> str:
-        low, high = ("above", "below") if self.strict else ("at least", "at most")
-        return f"{low} {self.low:g}" + (f" and {high} {self.high:g}" if self.high < math.inf else "")
+        lower = f"above {self.low:g}" if self.strict else f"at least {self.low:g}"
+        upper = f"below {self.high:g}" if self.strict else f"at most {self.high:g}"
+        return f"{lower} and {upper}" if self.high < math.inf else lower
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ Amount = Annotated[float, Range(0)]
 Share = Annotated[float, Range(0, 1)]
 
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+LARGEST_FLOAT = 3e38  # Darknet holds values in 32 bits
+LARGEST_INT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -68,26 +73,34 @@ class Key:
 
     @property
     def words(self) -> OneOf | None:
+        """The words that the key takes, if it is a choice."""
         return next((mark for mark in self.marks if isinstance(mark, OneOf)), None)
 
 
 @cache
 def keys(schema: type) -> dict[str, Key]:
-    hints, found = get_type_hints(schema, include_extras=True), {}
-    for item in fields(schema):
-        kind, many = hints[item.name], False
-        marks: list[Any] = []
-        while origin := get_origin(kind):
-            inner = get_args(kind)
-            if origin is Literal:
-                kind, marks = str, [*marks, OneOf(inner)]
-            else:
-                assert origin in (Annotated, tuple, Union, types.UnionType)
-                kind, many = inner[0], many or origin is tuple
-                marks += inner[1:] if origin is Annotated else []
-        name = item.name.rstrip("_")  # `from` is a Python keyword
-        found[name] = Key(item.name, item.default, kind, many, tuple(marks))
-    return found
+    """A schema's keys, by their names in a cfg."""
+    hints = get_type_hints(schema, include_extras=True)
+    # A field such as `from_` has an underscore because its key is a Python keyword.
+    return {item.name.rstrip("_"): _key(item.name, item.default, hints[item.name]) for item in fields(schema)}
+
+
+def _key(name: str, default: object, hint: Any) -> Key:
+    """Unwrap a field's type hint down to a plain type, and gather its marks on the way."""
+    many = False
+    marks: list[Any] = []
+    while get_origin(hint):
+        origin = get_origin(hint)
+        arguments = get_args(hint)
+        assert origin in (Literal, Annotated, tuple, Union, types.UnionType)
+        if origin is Literal:
+            marks.append(OneOf(arguments))
+        elif origin is Annotated:
+            marks.extend(arguments[1:])
+        elif origin is tuple:
+            many = True
+        hint = str if origin is Literal else arguments[0]
+    return Key(name, default, hint, many, tuple(marks))
 
 
 def read_options(schema: type[T], section: Section) -> T:
@@ -106,10 +119,9 @@ def read_options(schema: type[T], section: Section) -> T:
         if "unused" in key.marks:
             continue
         try:
-            values[key.name] = _value(name, key, entry, section.remarks)
+            values[key.name] = _value(name, key, section)
         except DarknetError as error:
-            given_with_set = not entry.place.line  # and so meant for this very command
-            if "training" not in key.marks or given_with_set:
+            if "training" not in key.marks or entry.is_override:  # an override is meant for this very command
                 raise
             section.training_errors[name] = str(error)
             continue
@@ -118,7 +130,6 @@ def read_options(schema: type[T], section: Section) -> T:
         if "refused" in key.marks:
             raise section.error(f"{name}={entry.value} is not supported. Remove it, or use Darknet itself.", name)
         if "untrainable" in key.marks:
-            section.untrainable.append(name)  # TRANSITIONAL
             section.training_errors[name] = (
                 f"{entry.place}: training with {name} is not supported. Remove it, or use Darknet itself."
             )
@@ -126,22 +137,22 @@ def read_options(schema: type[T], section: Section) -> T:
 
 
 def _remark_on_unknown_key(name: str, known: Collection[str], section: Section) -> None:
-    place = section.entries[name].place
+    entry = section.entries[name]
     hint = did_you_mean(name, known) if len(section.remarks) < MOST_REMARKS else ""
-    if not place.line:  # given with --set, where it can only be a mistake
+    if entry.is_override:
         raise section.error(f"[{section.name}] has no key '{name}'.{hint}", name)
-    section.remarks.append(f"{place}: both Darknets ignore the key {excerpt(name)}, as do we.{hint}")
+    section.remark(f"both Darknets ignore the key {excerpt(name)}, as do we.{hint}", "unknown-key", entry.place)
 
 
 def keys_only_in(fork: str, schema: type, section: Section) -> list[str]:
     """The section's keys that, by their name or their word, only this fork understands."""
     known = keys(schema)
 
-    def only(key: Key, entry: Entry) -> bool:
-        words: Collection[str] = getattr(key.words, fork, ())
-        return fork in key.marks or _bare(entry.value) in words
+    def is_forks_own(key: Key, entry: Entry) -> bool:
+        own_words: Collection[str] = getattr(key.words, fork, ())
+        return fork in key.marks or _bare(entry.value) in own_words
 
-    return [name for name, entry in section.entries.items() if name in known and only(known[name], entry)]
+    return [name for name, entry in section.entries.items() if name in known and is_forks_own(known[name], entry)]
 
 
 def _uncommented(value: str) -> str:
@@ -153,47 +164,70 @@ def _bare(value: str) -> str:
     return "".join(_uncommented(value).split())
 
 
-def _value(name: str, key: Key, entry: Entry, remarks: list[str]) -> Any:
+def _value(name: str, key: Key, section: Section) -> Any:
+    """The section's entry `name`, as the type that `key` states."""
+    entry = section.entries[name]
     if key.kind is Path:
         return find(legible(entry.value, entry.place), entry.place)
-    if key.kind is str and not key.words:
+    if key.words:
+        return _word(name, key.words, section)
+    if key.kind is str:
         return legible(entry.value, entry.place)
 
-    text, where = _bare(entry.value), f"{entry.place}: {name}"
-    if key.words:
-        words = key.words.common + key.words.alexeyab
-        if text not in words:
-            raise DarknetError(f"{where} cannot be {excerpt(text)}.{did_you_mean(text, words)} Use {', '.join(words)}.")
-        if entry.comment or text != "".join(entry.value.split()):
-            remarks.append(
-                f"{where} is read as '{text}'. Darknet takes the comment for part of it, and uses a fallback."
-            )
-        return text
+    text = _bare(entry.value)
     if re.search(r"[\d.]\s+[\d.]", _uncommented(entry.value)):
-        remarks.append(f"{where} has a space between digits, so it is read as {excerpt(text)}, as in Darknet.")
-    if not key.many:
-        return _number(text, key, where, remarks)
+        message = f"{name} has a space between digits, so it is read as {excerpt(text)}, as in Darknet."
+        section.remark(message, "space-in-number", entry.place)
+    if key.many:
+        return tuple(_number(item, name, key, section) for item in _items(name, section))
+    return _number(text, name, key, section)
+
+
+def _word(name: str, choices: OneOf, section: Section) -> str:
+    entry = section.entries[name]
+    text = _bare(entry.value)
+    words = choices.common + choices.alexeyab
+    if text not in words:
+        hint = did_you_mean(text, words)
+        raise section.error(f"{name} cannot be {excerpt(text)}.{hint} Use {', '.join(words)}.", name)
+    if entry.comment or _uncommented(entry.value) != entry.value:
+        message = f"{name} is read as '{text}'. Darknet takes the comment for part of it, and uses a fallback."
+        section.remark(message, "comment-after-word", entry.place)
+    return text
+
+
+def _items(name: str, section: Section) -> list[str]:
+    """The text of each item of a list."""
+    entry = section.entries[name]
+    text = _bare(entry.value)
     if re.match(r"[^#;]*\d;\s*[-.\d]", entry.value):
-        raise DarknetError(f"{where} has semicolons, which start a comment. Put commas between its items.")
+        raise section.error(f"{name} has semicolons, which start a comment. Put commas between its items.", name)
     if text.endswith(","):
-        remarks.append(f"{where} ends in a comma, which we skip. Darknet reads one more item, 0.")
+        message = f"{name} ends in a comma, which we skip. Darknet reads one more item, 0."
+        section.remark(message, "trailing-comma", entry.place)
     elif (entry.value + entry.comment).count(",") > text.count(","):
-        remarks.append(f"{where} has a comment with commas, which we skip. Darknet may read more items from it.")
-    return tuple(_number(item, key, where, remarks) for item in text.removesuffix(",").split(","))
+        message = f"{name} has a comment with commas, which we skip. Darknet may read more items from it."
+        section.remark(message, "commas-in-comment", entry.place)
+    return text.removesuffix(",").split(",")
 
 
-def _number(text: str, key: Key, where: str, remarks: list[str]) -> Any:
-    if not NUMBER.fullmatch(text) or abs(float(text)) > (3e38 if key.kind is float else 2**31 - 1):
+def _number(text: str, name: str, key: Key, section: Section) -> float:
+    largest = LARGEST_FLOAT if key.kind is float else LARGEST_INT
+    if not NUMBER.fullmatch(text) or abs(float(text)) > largest:
         remedy = "Write decimals with a point." if "," in text else "Write a plain number, such as 1."
-        raise DarknetError(f"{where} cannot be {excerpt(text)}. {remedy}")
-    value: float = float(text)
+        raise section.error(f"{name} cannot be {excerpt(text)}. {remedy}", name)
+    value = float(text)
     if key.kind is not float:
         if "e" in text.lower():
-            raise DarknetError(f"{where} is a whole number, and Darknet would misread {text}. Write all its digits.")
+            message = f"{name} is a whole number, and Darknet would misread {text}. Write all its digits."
+            raise section.error(message, name)
         if value != int(value):
-            remarks.append(f"{where} is a whole number, so {text} is read as {int(value)}, as in Darknet.")
+            message = f"{name} is a whole number, so {text} is read as {int(value)}, as in Darknet."
+            section.remark(message, "fraction-dropped", section.entries[name].place)
         value = key.kind(int(value))
     for mark in key.marks:
         if isinstance(mark, Range) and value not in mark:
-            raise DarknetError(f"{where} must be {mark}, not {text}.")
+            can_offer = isinstance(key.default, int | float) and key.default in mark
+            remedy = f" Without this line it is {key.default:g}." if can_offer else ""
+            raise section.error(f"{name} must be {mark}, not {text}.{remedy}", name)
     return value

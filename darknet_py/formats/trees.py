@@ -23,7 +23,8 @@ class Tree:
     @cached_property
     def groups(self) -> np.ndarray:
         """Each node's softmax group: a run of consecutive nodes with one parent."""
-        return np.cumsum(np.diff(self.parents, prepend=self.parents[0]) != 0)
+        starts_a_group = np.diff(self.parents, prepend=self.parents[0]) != 0
+        return np.cumsum(starts_a_group)
 
     @cached_property
     def leaves(self) -> np.ndarray:
@@ -39,14 +40,15 @@ class Tree:
 
 
 def read_tree(path: PathLike) -> Tree:
+    """Read a .tree file: a name and its parent's number on each line."""
     names: list[str] = []
     parents: list[int] = []
     depths = {-1: 0}
     for node, (place, line) in enumerate(read_lines(path, limits.LABEL_BYTES)):
-        *name, last = line.rsplit(maxsplit=1)
-        if not name:
+        columns = line.rsplit(maxsplit=1)
+        if len(columns) < 2:
             raise DarknetError(f"{place}: expected a name and its parent's number, but found {excerpt(line)}.")
-        parent = _integer(last, place, "its parent's number")
+        parent = _integer(columns[1], place, "its parent's number")
         if parent not in depths:
             raise DarknetError(
                 f"{place}: the parent of node {node} must be -1 or an earlier node, counted from 0, not {parent}. "
@@ -55,7 +57,7 @@ def read_tree(path: PathLike) -> Tree:
         depths[node] = depths[parent] + 1
         if depths[node] > limits.TREE_DEPTH:
             raise DarknetError(f"{place}: the tree is deeper than the limit of {limits.TREE_DEPTH}.")
-        names.append(name[0])
+        names.append(columns[0])
         parents.append(parent)
     if not parents:
         raise DarknetError(f"{path}: the tree is empty. Each line holds a name and its parent's number.")
@@ -66,9 +68,10 @@ def read_map(path: PathLike, classes: int) -> tuple[int, ...]:
     """The network's class for each class of a dataset."""
     mapped = []
     for place, line in read_lines(path, limits.LABEL_BYTES):
-        mapped.append(_integer(line.split()[0], place, "a class number"))
-        if not 0 <= mapped[-1] < classes:
-            raise DarknetError(f"{place}: the network has classes 0 to {classes - 1}, not {mapped[-1]}.")
+        class_id = _integer(line.split()[0], place, "a class number")
+        if not 0 <= class_id < classes:
+            raise DarknetError(f"{place}: the network has classes 0 to {classes - 1}, not {class_id}.")
+        mapped.append(class_id)
     if not mapped:
         raise DarknetError(f"{path}: the map is empty. Each line holds one of the network's class numbers.")
     return tuple(mapped)

@@ -9,6 +9,7 @@ from darknet_py.dialect import Fit
 from darknet_py.images.io import Size
 
 REMAP_SIDE = 32767  # OpenCV's limit
+MOST_ASPECT = 8  # of what `crop` scales: a sliver would otherwise grow without bound
 
 
 def in_channels(image: np.ndarray, channels: int) -> np.ndarray:
@@ -18,32 +19,42 @@ def in_channels(image: np.ndarray, channels: int) -> np.ndarray:
 
 @lru_cache(256)
 def _taps(length: int, new_length: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each new pixel along an axis: the (2, N) old ones around it, and how near it is to the second."""
+    """For each of N new pixels along an axis: the (2, N) old ones around it, and the (N,) weight of the second."""
     positions = np.linspace(0, length - 1, new_length)
     before = positions.astype(int)
-    return np.stack([before, np.minimum(before + 1, length - 1)]), (positions - before).astype(np.float32)
+    after = np.minimum(before + 1, length - 1)
+    return np.stack([before, after]), (positions - before).astype(np.float32)
 
 
 @lru_cache(4)
-def _needed(size: Size, new_size: Size) -> np.ndarray:
-    """The places of the pixels that a resize reads, which in a large photo are few."""
-    return np.dstack(np.meshgrid(*(_taps(old, new)[0].ravel().astype(np.int16) for old, new in zip(size, new_size))))
+def _pixels_read(size: Size, new_size: Size) -> np.ndarray:
+    """A map for `cv2.remap` that gathers the pixels that a resize reads, which in a large photo are few."""
+    columns, _ = _taps(size[0], new_size[0])
+    rows, _ = _taps(size[1], new_size[1])
+    return np.dstack(np.meshgrid(columns.ravel().astype(np.int16), rows.ravel().astype(np.int16)))
 
 
-def _blend_rows(pixels: np.ndarray, neighbours: np.ndarray, share: np.ndarray) -> np.ndarray:
-    first, second = (pixels[rows].astype(np.float32, copy=False) for rows in neighbours)
+def _blend_rows(pixels: np.ndarray, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Interpolate between pairs of rows, as `_taps` gives them. It works in place on the gathered copies."""
+    first = pixels[neighbours[0]].astype(np.float32, copy=False)
+    second = pixels[neighbours[1]].astype(np.float32, copy=False)
     second -= first
-    second *= share[:, None, None]
+    second *= weights[:, None, None]
     first += second
     return first
 
 
 def _warp(pixels: np.ndarray, size: Size) -> np.ndarray:
-    across, down = ((old - 1) / max(new - 1, 1) for old, new in zip(pixels.shape[1::-1], size))
-    matrix, flags = np.array([[across, 0, 0], [0, down, 0]]), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    """A bilinear resize with the corner pixels aligned, as an affine warp."""
+    height, width = pixels.shape[:2]
+    step_x = (width - 1) / max(size[0] - 1, 1)
+    step_y = (height - 1) / max(size[1] - 1, 1)
+    matrix = np.array([[step_x, 0, 0], [0, step_y, 0]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(pixels, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
+# A pixel 1/100 of the way from 1 to 0 is 0.99, unless the warp rounds its position.
 WARPS_EXACTLY = abs(_warp(np.eye(2, dtype=np.float32), (101, 2))[0, 1] - 0.99) < 1e-4
 
 
@@ -55,51 +66,74 @@ def resize(image: np.ndarray, size: Size, channels: int = 3) -> np.ndarray:
     """
     if WARPS_EXACTLY and image.size <= 40 * size[0] * size[1]:  # quicker, until converting every pixel costs more
         return np.atleast_3d(_warp(in_channels(image, channels).astype(np.float32), size))
-    (rows, down), (columns, across) = _taps(image.shape[0], size[1]), _taps(image.shape[1], size[0])
-    if image.size > 3 * rows.size * columns.size and max(*image.shape, rows.size, columns.size) < REMAP_SIDE:
-        image = cv2.remap(image, _needed(image.shape[1::-1], size), None, cv2.INTER_NEAREST)
-        rows, columns = (np.arange(taps.size).reshape(taps.shape) for taps in (rows, columns))
+    height, width = image.shape[:2]
+    rows, row_weights = _taps(height, size[1])
+    columns, column_weights = _taps(width, size[0])
+    reads_few_pixels = image.size > 3 * rows.size * columns.size
+    if reads_few_pixels and max(height, width, rows.size, columns.size) < REMAP_SIDE:
+        image = cv2.remap(image, _pixels_read((width, height), size), None, cv2.INTER_NEAREST)
+        rows = np.arange(rows.size).reshape(rows.shape)  # where those pixels now are
+        columns = np.arange(columns.size).reshape(columns.shape)
     # Whole rows are quick to gather, so the columns are turned into rows for their pass.
-    narrowed = _blend_rows(in_channels(cv2.transpose(image), channels), columns, across)
-    return _blend_rows(np.atleast_3d(cv2.transpose(narrowed)), rows, down)
+    narrowed = _blend_rows(in_channels(cv2.transpose(image), channels), columns, column_weights)
+    return _blend_rows(np.atleast_3d(cv2.transpose(narrowed)), rows, row_weights)
 
 
 def letterboxed_size(size: Size, frame: Size) -> Size:
-    (width, height), (frame_width, frame_height) = size, frame
+    """The largest size inside `frame` that keeps the image's shape, rounded down as in Darknet."""
+    width, height = size
+    frame_width, frame_height = frame
     if frame_width * height < frame_height * width:
         return frame_width, max(height * frame_width // width, 1)
     return max(width * frame_height // height, 1), frame_height
 
 
 def fit_image(image: np.ndarray, fit: Fit, frame: Size, channels: int = 3) -> np.ndarray:
-    """A BGR image as a network's (H, W, channels) input, but in floats from 0 to 255."""
+    """Fit an image to a network's input.
+
+    Args:
+        image: (H, W, 3) 8-bit BGR.
+        fit: How to deal with an image of another shape than the frame.
+        frame: The network's width and height.
+        channels: 3 for RGB, or 1 for grey.
+
+    Returns:
+        (frame height, frame width, channels) float32 from 0 to 255, which the caller divides by 255.
+    """
     height, width = image.shape[:2]
+    short_side = min(width, height)
     if fit == "letterbox":
         inner = letterboxed_size((width, height), frame)
-        left, top = (frame[0] - inner[0]) // 2, (frame[1] - inner[1]) // 2
         canvas = np.full((frame[1], frame[0], channels), 127.5, np.float32)
-        canvas[top : top + inner[1], left : left + inner[0]] = resize(image, inner, channels)
+        _middle(canvas, inner)[:] = resize(image, inner, channels)
         return canvas
     if fit == "square":
-        image = _middle(image, (min(width, height),) * 2)
-    elif fit == "crop":
-        image = _middle(image, (min(width, 8 * height), min(height, 8 * width)))  # a sliver would grow without bound
-        side, short = max(frame), min(width, height)
-        return _middle(resize(image, (image.shape[1] * side // short, image.shape[0] * side // short), channels), frame)
+        return resize(_middle(image, (short_side, short_side)), frame, channels)
+    if fit == "crop":
+        width = min(width, MOST_ASPECT * short_side)
+        height = min(height, MOST_ASPECT * short_side)
+        scaled_size = (width * max(frame) // short_side, height * max(frame) // short_side)
+        scaled = resize(_middle(image, (width, height)), scaled_size, channels)
+        return _middle(scaled, frame)
     return resize(image, frame, channels)
 
 
 def _middle(image: np.ndarray, size: Size) -> np.ndarray:
-    left, top = (image.shape[1] - size[0]) // 2, (image.shape[0] - size[1]) // 2
-    return image[top : top + size[1], left : left + size[0]]
+    """A view of the part of that size in the middle of an image."""
+    width, height = size
+    left = (image.shape[1] - width) // 2
+    top = (image.shape[0] - height) // 2
+    return image[top : top + height, left : left + width]
 
 
 def unfit_terms(fit: Fit, size: Size, frame: Size) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and shift that take centre boxes, relative to the network's input, to the image's own pixels.
+    """The (4,) scale and shift that take centre boxes, relative to the network's input, to the image's own pixels.
 
     As in Darknet, half of an odd letterbox margin is not rounded, though the image's place was.
     """
     inner = letterboxed_size(size, frame) if fit == "letterbox" else frame
-    scale = [side * outer / used for side, outer, used in zip(size, frame, inner)]
-    shift = [(side - scaled) / 2 for side, scaled in zip(size, scale)]
-    return np.array(scale * 2, np.float32), np.array([*shift, 0, 0], np.float32)
+    scale_x = size[0] * frame[0] / inner[0]
+    scale_y = size[1] * frame[1] / inner[1]
+    scale = np.array([scale_x, scale_y, scale_x, scale_y], np.float32)
+    shift = np.array([(size[0] - scale_x) / 2, (size[1] - scale_y) / 2, 0, 0], np.float32)
+    return scale, shift

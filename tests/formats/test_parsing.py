@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from darknet_py import DarknetError, Network
 from darknet_py.formats.cfg import parse, read_cfg
 from darknet_py.formats.data import read_data
+from darknet_py.formats.net import NetOptions
 from darknet_py.formats.trees import Tree, read_map, read_tree
 from support.helpers import write, write_cfg
 
@@ -215,3 +216,24 @@ def test_data(notices):
         data.lists("valid")
     with pytest.raises(DarknetError, match="this is a cfg"):
         read_data(write_cfg("[conv]"))
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "saturation=0",
+        "exposure=-1",
+        "batch=0",
+        "policy=cosine",
+        "learning_rate=0,001",
+        "steps=10;20",
+        "max_batches=1e5",
+    ],
+)
+def test_a_bad_value_that_only_training_uses_stops_only_training(entry):
+    key = entry.partition("=")[0]
+    net = f"width=32 height=32 channels=3 {entry}"
+    network = Network.from_cfg(write_cfg("[connected] output=2 [softmax]", net=net))
+    assert getattr(network.options, key) == getattr(NetOptions(), key)
+    with pytest.raises(DarknetError, match=rf"net\.cfg:5: {key} "):
+        network.require_trainable()
