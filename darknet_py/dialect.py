@@ -59,7 +59,6 @@ class Dialect:
     valid_fit: Fit
     predicts_leaves_only: bool
     lists_left_to_right: bool
-    hidden_prefix: str  # of the names of classes that are neither printed nor drawn
     timing_line: str
     classifier_times_on_stderr: bool
     class_line: str
@@ -101,7 +100,6 @@ PJREDDIE = Dialect(
     valid_fit="square",
     predicts_leaves_only=True,
     lists_left_to_right=False,
-    hidden_prefix="",
     timing_line="{path}: Predicted in {seconds:f} seconds.",
     classifier_times_on_stderr=True,
     class_line="{percent:5.2f}%: {name}",
@@ -149,7 +147,6 @@ ALEXEYAB = Dialect(
     valid_fit="crop",
     predicts_leaves_only=False,
     lists_left_to_right=True,
-    hidden_prefix="dont_show",
     timing_line="{path}: Predicted in {milliseconds:f} milli-seconds.",
     classifier_times_on_stderr=False,
     class_line="{name}: {probability:f}",

@@ -162,7 +162,7 @@ def find(name: PathLike, named_in: Place | None = None) -> Path:
         found = locate(PACKAGED / path.name)
     key = stock_name(name)
     if not found and key:
-        found = stock.local_copy(key) or __import__("darknet_py.official").official.stock_file(key)  # TRANSITIONAL
+        found = stock.local_copy(key)
     if found:
         return found
     hint = f" `darknet-py download {key}` fetches Darknet's own." if key else _hint(path)

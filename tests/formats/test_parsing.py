@@ -18,7 +18,8 @@ from support.helpers import write, write_cfg
 def layer(lines, dialect=None):
     """The last layer of a cfg whose first section starts on line 5."""
     cfg = write("net.cfg", f"[net]\nwidth=32\nheight=32\nchannels=3\n{lines}\n")
-    return Network.from_cfg(cfg, dialect=dialect).layers[-1]
+    with Network.unfilled(cfg, dialect) as network:
+        return network.layers[-1]
 
 
 def test_defaults_are_darknets():
@@ -81,9 +82,9 @@ def test_lists(notices, text, told):
         ("[conv\nsize=1", "5: expected [section] or key=value"),
         ("[conv]\n=3", "6: expected [section] or key=value"),
         ("[conv]\nactivation=leakey", "6: activation cannot be 'leakey'. Did you mean 'leaky'?"),
-        ("[conv]\nlearning_rate=1.5y", "6: learning_rate cannot be '1.5y'"),
-        ("[conv]\nlearning_rate=0,5", "6: learning_rate cannot be '0,5'. Write decimals with a point"),
-        ("[conv]\nlearning_rate=nan", "6: learning_rate cannot be 'nan'"),
+        ("[yolo]\nscale_x_y=1.5y", "6: scale_x_y cannot be '1.5y'"),
+        ("[yolo]\nscale_x_y=0,5", "6: scale_x_y cannot be '0,5'. Write decimals with a point"),
+        ("[yolo]\nscale_x_y=nan", "6: scale_x_y cannot be 'nan'"),
         ("[conv]\nfilters=1e3", "6: filters is a whole number"),
         ("[conv]\nbatch_normalize=true", "6: batch_normalize cannot be 'true'"),
         ("[conv]\nstride=0", "6: stride must be at least 1"),

@@ -92,6 +92,6 @@ def test_any_text_gives_a_path_or_a_clear_error(name):
     try:
         path = output_path(name)
     except DarknetError as error:
-        assert "cannot write to" in str(error)  # noqa: PT017
+        assert "cannot write to" in str(error)
     else:
         assert '"' not in str(path)

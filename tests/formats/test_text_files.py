@@ -62,14 +62,14 @@ def test_comments_in_a_legacy_code_page(kind, comment):
 @pytest.mark.parametrize("read", [read_names, read_list, read_data, read_tree])
 def test_other_text_in_a_legacy_code_page_is_not_guessed_at(read):
     with pytest.raises(DarknetError, match="file:2: this line is not in UTF-8"):
-        read(write("file", "\ntrain=café -1".encode("cp1252")))
+        read(write("file", "\nvalid=café -1".encode("cp1252")))
 
 
 def test_a_blank_line_among_names_is_reported(notices):
     assert read_names(write("a.names", "a\nb\n\n\n")) == ["a", "b"]
     assert not notices()
     assert read_names(write("a.names", "a\n\nb")) == ["a", "b"]
-    assert "a.names:3: we skip the blank line" in notices()
+    assert "a.names:2: this blank line is skipped" in notices()
 
 
 @pytest.mark.parametrize(
