@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from darknet_py._utils.tracing import is_tracing
 from darknet_py.errors import DarknetError
 from darknet_py.layers import Layer
 from darknet_py.layers.convolutional import Convolutional
@@ -42,9 +43,14 @@ class Rounded(nn.Module):
         super().__init__()
         self.register_buffer("step", weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / 127)
         self.register_buffer("zero", torch.zeros(len(weight), dtype=torch.int32))
+        integers = (weight * (1 / self.step)[:, None, None, None]).round().to(torch.int8)
+        self.integers = nn.Parameter(integers, requires_grad=False)
 
     def forward(self, weight: Tensor) -> Tensor:
-        return torch.fake_quantize_per_channel_affine(weight, self.step, self.zero, 0, -128, 127)
+        """The same values, in the form that each reader takes for int8: ONNX's exporter, or OpenVINO."""
+        if is_tracing():
+            return torch.fake_quantize_per_channel_affine(weight, self.step, self.zero, 0, -128, 127)
+        return self.integers.float() * self.step[:, None, None, None]
 
 
 @torch.no_grad()

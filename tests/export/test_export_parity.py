@@ -11,10 +11,10 @@ from darknet_py.evaluation import evaluate
 from darknet_py.export import export
 from darknet_py.images.io import read_image
 from darknet_py.images.resize import fit_image, unfit_terms
-from darknet_py.layers.activations import ACTIVATIONS
 from support import recordings
-from support.helpers import model_files, write, write_cfg
-from support.onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of, random_weights
+from support.helpers import model_files, write
+from support.layer_kinds import ANY_SIZE, KINDS, files_of
+from support.onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of
 from support.parity import DETECTORS, assert_same_detections, recorded
 from support.scripted import Script
 
@@ -90,47 +90,10 @@ def test_recorded_network_exports_and_agrees(shared, tmp_path, name):
         (tmp_path / "model.onnx").unlink(missing_ok=True)
 
 
-def conv(filters, more="activation=leaky"):
-    return f"[convolutional] filters={filters} size=3 pad=1 {more} "
-
-
-def head(filters, words):
-    return conv(filters, "stride=4 activation=linear") + words
-
-
-ANY_SIZE = {
-    "activations": "".join(conv(4, f"activation={name}") + "[route] layers=-1,0 " for name in ACTIVATIONS).replace(
-        "layers=-1,0", "layers=0", 1
-    ),
-    "reorg": conv(16) + "[reorg] stride=2 [reorg] stride=2 reverse=1 [reorg] flatten=1 [reorg] flatten=1 reverse=1",
-    "reorg3d": conv(16) + "[reorg3d] stride=2 [reorg3d] stride=2 reverse=1",
-    "pools": "[maxpool] size=3 stride=1 padding=1 [maxpool] size=2 stride=2 [maxpool] size=2 stride=1 "
-    "[maxpool] size=3 stride=2 padding=0 [maxpool] size=4 stride=2 [maxpool] size=2 stride=3",
-    "upsample": conv(4) + "[upsample] stride=3 scale=0.5 [upsample] stride=-2",
-    "shortcuts": conv(4)
-    + conv(6, "stride=2")
-    + "[shortcut] from=0 alpha=0.5 beta=2 [route] layers=0 [shortcut] from=1",
-    "crop": "[crop] crop_width=20 crop_height=16 " + conv(4) + "[softmax] spatial=1 temperature=2",
-    "region": head(16, "[region] classes=3 num=2 anchors=1,2,3,1 classfix=-1"),
-    "gaussian": head(12, "[Gaussian_yolo] classes=3 num=1 anchors=9,7 yolo_point=left_top scale_x_y=1.1"),
-    "tree detector": head(10, "[region] classes=5 num=1 softmax=1 tree=five.tree"),
-    "tree classifier": conv(5) + "[avgpool] [softmax] tree=five.tree",
-}
-ONE_SIZE = {
-    "pool of one pixel": conv(4) + "[avgpool] [maxpool] size=2 stride=2",
-    "yolov1": conv(4, "stride=4") + "[local] filters=3 size=3 pad=1 stride=2 activation=leaky [dropout] "
-    "[connected] output=52 activation=linear batch_normalize=1 [detection] classes=3 coords=4 side=2 num=2 softmax=1",
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "dialect"),
-    [(name, None) for name in ANY_SIZE | ONE_SIZE] + [("region", "alexeyab"), ("tree detector", "alexeyab")],
-)
+@pytest.mark.parametrize(("name", "dialect"), KINDS)
 def test_each_kind_of_layer_agrees(name, dialect):
-    write("five.tree", "a -1\nb -1\nc 0\nd 0\ne 2\n")
-    cfg = write_cfg((ANY_SIZE | ONE_SIZE)[name])
-    weights, random = random_weights(cfg), np.random.default_rng(0)
+    cfg, weights = files_of(name)
+    random = np.random.default_rng(0)
     assert_agrees(cfg, weights, random.random((3, 3, 32, 32), np.float32), dialect)
     if name in ANY_SIZE:
         assert_agrees(cfg, weights, random.random((2, 3, 44, 24), np.float32), dialect, dynamic=True)

@@ -227,7 +227,7 @@ def test_a_precision_is_real_or_refused(precision, name):
         assert engine._compiled.model.get_property("INFERENCE_PRECISION_HINT").get_type_name() == name
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", cache.METADATA])
+@pytest.mark.parametrize("name", ["model.xml", "model.bin", cache.METADATA])
 @pytest.mark.parametrize("harm", ["flip", "cut", "remove"])
 def test_a_damaged_entry_is_rebuilt(builds, name, harm):
     scores(*model())
@@ -254,7 +254,7 @@ def test_it_works_without_a_cache_that_can_be_written(monkeypatch):
 
 
 def test_pytorch_serves_what_cannot_be_built(monkeypatch, notices):
-    monkeypatch.setattr(torch.onnx, "export", None)
+    monkeypatch.setattr(compile, "save_ir", None)
     assert Detector(*model(), device="cpu").engine.name == "PyTorch"
     assert "no faster engine could be built" in notices()
     assert_fresh()

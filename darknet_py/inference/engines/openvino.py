@@ -31,7 +31,7 @@ from darknet_py.notices import Notice, notice, redirect_notices, send
 if TYPE_CHECKING:
     from darknet_py.network import Network
 
-MODEL = "model.onnx"
+MODEL = "model.xml"
 ARITHMETIC = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}  # int8 lies in the graph itself
 MOST_WORKERS = 16
 
