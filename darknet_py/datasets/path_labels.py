@@ -22,30 +22,26 @@ class LabelFinder:
         self._labels: defaultdict[Words, list[str]] = defaultdict(list)
         for label in labels:
             self._labels[_words(label)].append(label)
-        self._beginnings = {words[:length] for words in self._labels for length in range(1, len(words) + 1)}
+        lengths: defaultdict[str, set[int]] = defaultdict(set)
+        for words in filter(None, self._labels):
+            lengths[words[0]].add(len(words))
+        # How many words the labels that begin with each word have, most first.
+        self._lengths = {word: sorted(counts, reverse=True) for word, counts in lengths.items()}
 
     def find(self, name: str) -> set[str]:
         """The labels in a name. One that lies inside a longer one does not count: `no_helmet` holds no `helmet`."""
         words = _words(name)
         found: set[str] = set()
         covered = 0  # the words before this one lie in, or before, a label that was found
-        for start in range(len(words)):
-            end = self._longest_label(words, start)
-            if end > covered:
-                covered = end
-                alike = self._labels[words[start:end]]  # several, if labels differ only in case or separators
-                found.update([label for label in alike if label in name] or alike)
+        for start, word in enumerate(words):
+            for length in self._lengths.get(word, ()):
+                end = start + length
+                alike = self._labels.get(words[start:end])  # several, if labels differ only in case or separators
+                if alike and covered < end <= len(words):
+                    covered = end
+                    spelled_so = [label for label in alike if label in name]
+                    found.update(spelled_so or alike)
         return found
-
-    def _longest_label(self, words: Words, start: int) -> int:
-        """Where the longest label that begins at word `start` ends, or 0 if none begins there."""
-        longest = 0
-        for end in range(start + 1, len(words) + 1):
-            if words[start:end] not in self._beginnings:
-                break
-            if words[start:end] in self._labels:
-                longest = end
-        return longest
 
 
 def _words(name: str) -> Words:
@@ -61,25 +57,28 @@ def classes_of(images: Sequence[Path], labels: Sequence[str], report: Report) ->
     """
     numbers = {label: number for number, label in enumerate(labels) if label}
     finder = LabelFinder(list(numbers))
-    shared = os.path.commonprefix([image.parts[:-1] for image in images])  # noqa: RUF071 - of parts
+    folders = [os.path.dirname(image) for image in images]  # noqa: PTH120 - far quicker than Path.parent
+    folder_parts = {folder: Path(folder).parts for folder in set(folders)}
+    shared = os.path.commonprefix(list(folder_parts.values()))  # noqa: RUF071 - of parts, not of characters
 
     @cache
-    def held_by(folders: tuple[str, ...]) -> set[str]:
-        """The labels in the last of these folders that holds any."""
-        if not folders:
+    def held_by(parts: tuple[str, ...]) -> set[str]:
+        """The labels in the last of these folder names that holds any."""
+        if not parts:
             return set()
-        return finder.find(folders[-1]) or held_by(folders[:-1])
+        return finder.find(parts[-1]) or held_by(parts[:-1])
 
-    def own_labels(image: Path) -> set[str]:
-        folders = image.parts[:-1]
-        if folders and folders[-1] in numbers:
-            return {folders[-1]}
-        own_folders = folders[len(shared) :]
-        found = finder.find(image.stem) or held_by(own_folders)
-        class_folders = [folder for folder in own_folders if folder in numbers]
-        return found.union(class_folders[-1:])
+    def own_labels(image: Path, parts: tuple[str, ...]) -> set[str]:
+        if parts and parts[-1] in numbers:
+            return {parts[-1]}
+        own_parts = parts[len(shared) :]
+        found = finder.find(image.stem) or held_by(own_parts)
+        for part in reversed(own_parts):
+            if part in numbers:
+                return found | {part}
+        return found
 
-    labels_found = [own_labels(image) for image in images]
+    labels_found = [own_labels(image, folder_parts[folder]) for image, folder in zip(images, folders)]
     shared_labels = held_by(tuple(shared))
     if all(found <= shared_labels for found in labels_found):
         labels_found = [found or shared_labels for found in labels_found]

@@ -207,6 +207,7 @@ def class_samples(data: Data, key: str, classes: int, report: Report = refuse, e
             )
 
     images, weights = listed_images(data, key, report, every_notice)
-    rows = np.zeros((len(images), 1, 5), np.float32)
-    rows[:, 0, 0] = classes_of(images, labels, report)
-    return Samples.of(images, list(rows), weights)
+    rows = np.zeros((len(images), 5), np.float32)
+    rows[:, 0] = classes_of(images, labels, report)
+    starts = np.arange(len(images) + 1)
+    return Samples(list(map(str, images)), rows, starts, np.array(weights, float))

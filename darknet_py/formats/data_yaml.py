@@ -16,6 +16,7 @@ def parse_yaml(text: str, path: PathLike) -> dict[str, object]:
     """`read_yaml` for text that is already read from `path`."""
     import yaml
 
+    text = text.replace("\xa0", " ")  # text from a web page has no-break spaces, which do not indent
     try:
         # This loader builds only text, lists and maps. So it is safe, and the classes `no` and `007` keep their names.
         document = yaml.load(text, yaml.BaseLoader)

@@ -19,6 +19,7 @@ def test_a_blank_line_is_read_so_that_the_count_fits(classes, names, notices):
     [
         "nc: 3\nnames: [no, 007, 'hot dog']",
         "train: ../a\nnames:\n- no\n- 007\n- hot dog  # a comment",
+        "names:\n\xa0\xa0-\xa0no\n\xa0\xa0- 007\n\xa0\xa0- hot dog",
         "names:\n  2: hot dog\n  0: no\n  1: 007\n",
     ],
 )
