@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from darknet_py._utils.files import discard_output
 from darknet_py.cli import options
 from darknet_py.notices import notice
 
@@ -23,7 +24,11 @@ training_options = options.together(
     click.option("-gpus", metavar="0,1,...", help="Train on these GPUs together."),
     click.option("-show_imgs", is_flag=True, expose_value=False, help="Accepted: the first batch is always saved."),
     options.dont_show_option,
-    click.option("--precision", type=click.Choice(["fp32", "bf16"]), help="[default: bf16 where the hardware has it]"),
+    click.option(
+        "--precision",
+        type=click.Choice(["fp32", "bf16", "fp16"]),
+        help="fp16 suits GPUs without bf16, such as the T4. [default: bf16 where the hardware has it]",
+    ),
     click.option("--workers", type=click.IntRange(0), help="Loader processes [default: by the device and the cores]."),
     options.seed_option,
     options.names_option,
@@ -39,8 +44,18 @@ def _train(data: Any, gpus: str | None, device: str | None, **settings: Any) -> 
     try:
         train(data, device=gpus or device, **settings)
     except Interrupted as stop:
-        notice(str(stop))
+        notice(str(stop), "interrupted")
         sys.exit(128 + stop.number)
+    finally:
+        _flush_output()
+
+
+def _flush_output() -> None:
+    """If the log's reader has gone, drop what is left. Python would otherwise fail on it again as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        discard_output(sys.stdout)
 
 
 @options.command(

@@ -1,7 +1,8 @@
-"""Training detectors and classifiers. `train` is the way in."""
+"""Training detectors and classifiers: `train` does it all, and `Dataset` and `collate` feed a loop of your own."""
 
-from darknet_py.training.history import Step
+from darknet_py.training.data.dataset import Dataset, collate
+from darknet_py.training.history import History, Step
 from darknet_py.training.loop import Training, train
 from darknet_py.training.signals import Interrupted
 
-__all__ = ["Interrupted", "Step", "Training", "train"]
+__all__ = ["Dataset", "History", "Interrupted", "Step", "Training", "collate", "train"]

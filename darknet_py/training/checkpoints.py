@@ -1,82 +1,69 @@
-"""What the leader keeps of each iteration: its figures, its score and its checkpoints."""
+"""When checkpoints are saved, and under which names."""
 
-import gc
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from darknet_py.errors import DarknetError
-from darknet_py.notices import notice
 from darknet_py.training.backup import Backup
-from darknet_py.training.history import Step
-from darknet_py.training.progress import Progress
-from darknet_py.training.setup import TrainingSetup
 from darknet_py.training.state import State
 from darknet_py.training.trainer import StepResult, Trainer
 
 SAVE_SECONDS = 600  # between checkpoints at most, however slow the iterations
+CLOCK_INTERVAL = 10  # iterations: on a GPU, this often the weights are at hand for a checkpoint that is overdue
 
 
 class Checkpointer:
-    def __init__(self, job: TrainingSetup, learner: Trainer, backup: Backup, state: State) -> None:
-        self.job, self.learner, self.backup, self.state = job, learner, backup, state
-        backup.move_aside(job.weights, state)
-        state.best = backup.best_score(state)
-        if state.history.renumber(learner.batch):
-            notice("The batch has changed, so iterations are counted anew from the images seen, as in Darknet.")
-        self.progress = Progress(backup, state.history, job.settings.verbose)
-        self.recorded = self.saved = time.perf_counter()
+    """Saves the weights, each time with the state that an exact resume needs."""
 
-    def record(self, outcome: StepResult, current: bool, hurried: bool) -> Step:
-        """Log an iteration. Unless the network has moved on from it, score it and save it."""
-        iteration, history, backup, now = outcome.iteration, self.state.history, self.backup, time.perf_counter()
-        loss, images = outcome.loss, iteration * self.learner.batch
-        history.append(
-            Step(iteration, loss, history.average_with(loss), outcome.rate, now - self.recorded, images, math.nan)
-        )
-        due, report = backup.due(iteration) or [backup.last] * (current and now > self.saved + SAVE_SECONDS), ""
-        if outcome.skipped:
-            due = [backup.doubtful] * bool(due)
-        elif self.job.scores_at(iteration) and not hurried:
-            ends = iteration == self.job.network.options.max_batches
-            self.save([backup.final if ends else backup.last], quietly=True)  # scoring is long enough to be killed in
-            report = self._score(iteration)
-        if history[-1].score >= self.state.best:
-            self.state.best, due = history[-1].score, list(dict.fromkeys([backup.best, *due, backup.last]))
-        self.progress.show(history[-1], outcome.head_lines, report)
+    def __init__(self, trainer: Trainer, backup: Backup, state: State) -> None:
+        self.trainer = trainer
+        self.backup = backup
+        self.state = state
+        self.max_batches = trainer.network.options.max_batches
+        self.last_saved = time.monotonic()
+
+    def may_save(self, iteration: int) -> bool:
+        """Whether the weights of this very iteration may be wanted, so that the next must not start yet."""
+        return iteration == self.max_batches or iteration % CLOCK_INTERVAL == 0 or bool(self.backup.due(iteration))
+
+    def save_before_scoring(self, iteration: int) -> None:
+        """Scoring takes long enough to be killed in."""
+        self.save([self.backup.final_path if iteration == self.max_batches else self.backup.last_path])
+
+    def save_due(self, result: StepResult, weights_are_current: bool) -> list[Path]:
+        """Save what the schedule, the clock or a best score asks for after an iteration. Returns the files."""
+        backup = self.backup
+        due = backup.due(result.iteration)
+        overdue = time.monotonic() - self.last_saved > SAVE_SECONDS
+        if not due and weights_are_current and overdue:
+            due = [backup.last_path]
+
+        score = self.state.history[-1].score
+        is_best = score >= self.state.best  # never true of NaN
+        if is_best:
+            self.state.best = score
+            due = due or [backup.last_path]
+        if due and result.skipped:
+            due = [backup.skipped_path]
+        if is_best:
+            due.insert(0, backup.best_path)
         self.save(due)
-        self.recorded = time.perf_counter()
-        return history[-1]
+        return due
 
-    def _score(self, iteration: int) -> str:
-        """Returns the report. A validation set that cannot be scored must not cost the run."""
-        try:
-            score, report = self.job.evaluate()
-        except (DarknetError, torch.OutOfMemoryError) as error:
-            notice(f"Iteration {iteration:,} could not be scored: {error}")
-            return ""
-        gc.collect()  # the scored copy of the network holds cycles, and with them device memory
-        self.state.history.score_last(score)
-        return report
-
-    def save(self, paths: Sequence[Path], quietly: bool = False) -> None:
+    def save(self, paths: Sequence[Path]) -> None:
+        """Save the weights as they are now under each of these names, and their moving average if there is one."""
         if not paths:
             return
-        learner, optimiser, network = self.learner, self.learner.optimiser, self.job.network
-        memory = {name: tensor.cpu().numpy() for name, tensor in optimiser.memory().items()}
-        at_once = learner.at_once if learner.at_once < learner.mini_batch else None
+        trainer = self.trainer
+        arrays = {name: tensor.cpu().numpy() for name, tensor in trainer.state_dict().items()}
+        micro_batch = trainer.micro_batch if trainer.micro_batch < trainer.mini_batch else None
+        state = replace(self.state, arrays=arrays, micro_batch=micro_batch)
         for path in paths:
-            self.backup.save(path, replace(self.state, memory=memory, at_once=at_once))
-            if not quietly and (self.progress.bar.disable or path == self.backup.final):
-                self.progress.say(f"Saving weights to {path}")
-        if optimiser.averages(network.context.iteration) and self.backup.doubtful not in paths:
-            with optimiser.averaged_weights():
-                network.save_weights(self.backup.average)
-        self.saved = time.perf_counter()
+            self.backup.save(path, state)
 
-    def close(self) -> None:
-        self.progress.close()
+        ema = trainer.optimiser.ema
+        if ema.has_begun(trainer.network.context.iteration) and self.backup.skipped_path not in paths:
+            with ema.applied():
+                trainer.network.save_weights(self.backup.ema_path)
+        self.last_saved = time.monotonic()

@@ -1,8 +1,8 @@
-"""The processes of one run, and how they agree."""
+"""The processes of one run, and how they exchange values."""
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypeVar
@@ -10,68 +10,80 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from darknet_py.notices import log
+from darknet_py.notices import redirect_notices
 from darknet_py.training.signals import Interrupted
 
 T = TypeVar("T")
-PATIENCE = timedelta(hours=2)  # the others wait while the leader scores a validation set
+TIMEOUT = timedelta(hours=2)  # the others wait while rank 0 scores a validation set
 
 
 @dataclass(frozen=True)
 class World:
+    """One process's place among those that train together. The defaults describe a process on its own."""
+
     device: torch.device
     rank: int = 0
-    size: int = 1
-    here: int = 1  # how many of them share this machine
-    meeting: str = ""  # the file through which they find each other, unless `torchrun` sees to that
+    world_size: int = 1
+    local_world_size: int = 1  # how many of them share this machine
+    store_path: str = ""  # the file through which they find each other, unless `torchrun` sees to that
 
     @property
-    def leads(self) -> bool:
-        """Only the leader writes and speaks."""
+    def is_main(self) -> bool:
+        """Whether this is rank 0, which alone writes files and prints."""
         return self.rank == 0
+
+    @property
+    def is_distributed(self) -> bool:
+        return self.world_size > 1
 
     @property
     def backend(self) -> str:
         return "nccl" if self.device.type == "cuda" and dist.is_nccl_available() else "gloo"
 
-    def parts(self, count: int) -> range:
-        """This process's mini-batches among those of an iteration."""
-        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+    def shard(self, count: int) -> range:
+        """Return the numbers of this process's mini-batches, among the `count` of an iteration."""
+        start = count * self.rank // self.world_size
+        stop = count * (self.rank + 1) // self.world_size
+        return range(start, stop)
 
-    def agree(self, value: T) -> T:
-        """The leader's value."""
+    def broadcast(self, value: T) -> T:
+        """Return rank 0's `value` on every process. Blocks until all have called it."""
         values = [value]
-        if self.size > 1:
+        if self.is_distributed:
             dist.broadcast_object_list(values)
         return values[0]
 
-    def collect(self, value: T) -> list[T]:
-        """Everyone's value."""
-        values = [value] * self.size
-        if self.size > 1:
+    def all_gather(self, value: T) -> list[T]:
+        """Return every process's `value`, in the order of their ranks. Blocks until all have called it."""
+        values = [value] * self.world_size
+        if self.is_distributed:
             dist.all_gather_object(values, value)
         return values
 
     @contextmanager
     def joined(self) -> Iterator["World"]:
-        current = torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
-        with current, self._group() if self.size > 1 else nullcontext():
+        """Make this process's device the current one and join the process group, while the block runs."""
+        with ExitStack() as stack:
+            if self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
+            if self.is_distributed:
+                stack.enter_context(self._process_group())
+            if not self.is_main:
+                stack.enter_context(redirect_notices(lambda notice: None))  # rank 0 gives the same ones
             yield self
 
     @contextmanager
-    def _group(self) -> Iterator[None]:
+    def _process_group(self) -> Iterator[None]:
         # Imported later, its default arguments would keep the group's threads alive, and they can abort the exit.
         importlib.import_module("torch.distributed.nn")
-        store = dist.FileStore(self.meeting, self.size) if self.meeting else None
-        dist.init_process_group(self.backend, timeout=PATIENCE, world_size=self.size, rank=self.rank, store=store)
-        disabled, log.disabled = log.disabled, log.disabled or not self.leads
+        store = dist.FileStore(self.store_path, self.world_size) if self.store_path else None
+        dist.init_process_group(self.backend, timeout=TIMEOUT, world_size=self.world_size, rank=self.rank, store=store)
         try:
             yield
         except BaseException as error:
-            # From torch 2.7, leaving in order waits for the others, who only leave together with an interruption.
-            if hasattr(dist.ProcessGroup, "abort") and not isinstance(error, Interrupted):
+            # Leaving in order waits for the others, and only an interruption makes all of them leave together.
+            if not isinstance(error, Interrupted):
                 dist.group.WORLD.abort()  # type: ignore[union-attr]
             raise
         finally:
-            log.disabled = disabled
             dist.destroy_process_group()

@@ -1,4 +1,4 @@
-"""Where a team comes from: this process alone, those that `torchrun` started, or one for each device, started here."""
+"""Where a run's processes come from: this one alone, `torchrun`, or one for each device, started here."""
 
 import os
 import pickle
@@ -8,106 +8,126 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from darknet_py._utils.devices import choose_device
+import torch
+
+from darknet_py._utils.selection import find_device, listed_devices, select_device
 from darknet_py.errors import DarknetError
 from darknet_py.notices import notice
 from darknet_py.training.distributed import World
 
+Work = Callable[[World], object]
+DeviceNames = str | torch.device | Sequence[str | torch.device] | None
 LOST = "Another device's process failed, as it says above. Resume from the last checkpoint."
-GRACE = 60  # seconds in which a leader may end by itself after that
+GRACE_SECONDS = 60  # in which rank 0 may end by itself after that
+
+
+def launch(device: DeviceNames, work: Work) -> AbstractContextManager[World]:
+    """Return a context that yields this process's `World`.
+
+    For several devices, this process is rank 0, and a new process runs `work` on each of the others.
+    """
+    if isinstance(device, str | torch.device):
+        device = str(device).split(",")
+    names = [str(name) for name in device or ()]
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
+        return _torchrun_world(names).joined()
+    if len(names) > 1:
+        return _with_other_ranks([find_device(name) for name in names], work)
+    return World(select_device(names[0] if names else None)).joined()
+
+
+def _torchrun_world(names: Sequence[str]) -> World:
+    local_rank = int(os.environ["LOCAL_RANK"])
+    local_world_size = int(os.environ["LOCAL_WORLD_SIZE"])
+    device = find_device(names[local_rank % len(names)]) if names else listed_devices()[0]
+    if device.type == "cuda" and len(names) < local_world_size:
+        device = find_device(f"cuda:{local_rank}")
+    return World(select_device(device), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), local_world_size)
 
 
 @contextmanager
-def assemble(names: Sequence[str | None], work: Callable[[World], object]) -> Iterator[World]:
-    """Yield this process's place. For several devices it leads, and each of the others runs `work`."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
-        rank, size, local, here = (
-            int(os.environ[key]) for key in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-        )
-        device = choose_device(names[local % len(names)])
-        device = choose_device(f"cuda:{local}") if device.type == "cuda" and len(names) < here else device
-        with World(device, rank, size, here).joined() as team:
-            yield team
-        return
-    devices = [choose_device(name) for name in names]
-    if len(devices) == 1:
-        with World(devices[0]).joined() as team:
-            yield team
-        return
-    if len({device.type for device in devices}) > 1 or (devices[0].type != "cpu" and len(set(devices)) < len(devices)):
+def _with_other_ranks(devices: Sequence[torch.device], work: Work) -> Iterator[World]:
+    mixes_kinds = len({device.type for device in devices}) > 1
+    repeats_a_gpu = devices[0].type != "cpu" and len(set(devices)) < len(devices)
+    if mixes_kinds or repeats_a_gpu:
         raise DarknetError(f"Name each GPU once, and do not mix kinds of device: {', '.join(map(str, devices))}.")
+    select_device(devices[0])  # each process probes only its own
+
     with ExitStack() as stack:
-        meeting = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "meeting"))
-        leader, *others = (
-            World(device, rank, len(devices), len(devices), meeting) for rank, device in enumerate(devices)
-        )
-        followers = [stack.enter_context(_start(member, work)) for member in others]
-        for member, process in zip(others, followers):
-            if not process.stdout or not process.stdout.readline():  # or the leader would wait for it in vain
-                raise DarknetError(f"The process for {member.device} could not start. Its own message is above.")
-        if leader.backend == "nccl":
-            stack.enter_context(outlasting(followers, GRACE))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        store_path = str(Path(folder, "store"))
+        count = len(devices)
+        main, *others = (World(device, rank, count, count, store_path) for rank, device in enumerate(devices))
+        processes = [stack.enter_context(_start_process(world, work)) for world in others]
+        for world, process in zip(others, processes):
+            is_ready = process.stdout and process.stdout.readline()
+            if not is_ready:  # rank 0 would wait for it in vain
+                raise DarknetError(f"The process for {world.device} could not start. Its own message is above.")
+        if main.backend == "nccl":
+            stack.enter_context(exiting_after_failure(processes, GRACE_SECONDS))
         try:
-            with leader.joined():
-                yield leader
+            with main.joined():
+                yield main
         except RuntimeError:
-            time.sleep(1)  # for a follower that is on its way out
-            if all(process.poll() is None for process in followers):
+            time.sleep(1)  # for a process that is on its way out
+            if all(process.poll() is None for process in processes):
                 raise
             raise DarknetError(LOST) from None
 
 
 @contextmanager
-def outlasting(followers: Sequence[subprocess.Popen], grace: float) -> Iterator[None]:
-    """End this process if it is still inside `grace` seconds after a follower failed. NCCL would wait for hours."""
-    left = threading.Event()
+def exiting_after_failure(processes: Sequence[subprocess.Popen], grace_seconds: float) -> Iterator[None]:
+    """End this process if it is still in the block that long after another has failed. NCCL would wait for hours."""
+    left_block = threading.Event()
 
     def watch() -> None:
-        while not left.wait(1):
-            if any(process.poll() for process in followers) and not left.wait(grace):
-                notice(LOST)
+        while not left_block.wait(1):
+            one_failed = any(process.poll() for process in processes)
+            if one_failed and not left_block.wait(grace_seconds):
+                notice(LOST, "process-lost")
                 os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
-        left.set()
+        left_block.set()
 
 
-def _start(member: World, work: Callable[[World], object]) -> subprocess.Popen:
-    """A fresh interpreter that imports as this one does. Multiprocessing's would rerun the user's script."""
-    script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import follow; follow()"
+def _start_process(world: World, work: Work) -> subprocess.Popen:
+    """Start a fresh interpreter that imports as this one does. Multiprocessing's would rerun the user's script."""
+    script = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import run_other_rank; run_other_rank()"
     command = [sys.executable, "-c", script, *sys.path]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
     assert process.stdin
-    pickle.dump((member, work), process.stdin)
+    pickle.dump((world, work), process.stdin)
     process.stdin.flush()
     return process
 
 
-def follow() -> None:
-    """The whole life of a process that `assemble` started. It ends when the leader closes its input, or dies."""
-    team, work = pickle.load(sys.stdin.buffer)
-
-    def watch() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
-    with suppress(OSError):  # the leader has left already
-        os.write(1, b"ready\n")
-    os.dup2(2, 1)  # nobody reads that pipe any more
+def run_other_rank() -> None:
+    """The whole life of a process that `launch` started. It ends when rank 0 closes its input, or dies."""
+    world, work = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_exit_when_input_closes, daemon=True).start()
     try:
-        with team.joined():
-            work(team)
+        select_device(world.device)
+        with suppress(OSError):  # rank 0 has left already
+            os.write(1, b"ready\n")
+        os.dup2(2, 1)  # nobody reads that pipe any more
+        with world.joined():
+            work(world)
     except KeyboardInterrupt:
         pass
     except DarknetError as error:
-        sys.exit(f"Error on {team.device}: {error}")
+        sys.exit(f"Error on {world.device}: {error}")
     except RuntimeError:
-        time.sleep(3)  # if it came from the leader's leaving, `watch` ends this process first, and quietly
+        time.sleep(3)  # if it came from rank 0's leaving, the thread above ends this process first, and quietly
         raise
+
+
+def _exit_when_input_closes() -> None:
+    os.read(0, 1)
+    os._exit(0)

@@ -3,113 +3,165 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from darknet_py._utils.torch_internals import foreach_copy_, foreach_lerp_, step_unless
 from darknet_py.layers.convolutional import Convolutional
 from darknet_py.network import Network, execution
 
-AVERAGE_ENDS = 1000  # iterations before the last: the average replaces the weights, and batch norm then catches up
+EMA_ENDS = 1000  # iterations before the last: the average replaces the weights, and batch norm then catches up
 
 
 class Optimiser:
+    """Updates a network's weights as its cfg asks. Making one turns `requires_grad` off for the frozen layers."""
+
     def __init__(self, network: Network) -> None:
-        self.network, net, layers = network, network.options, network.context.layers
-        still = max(
-            [execution.frozen(network.context), *(layer.index + 1 for layer in layers if layer.options.train_only_bn)]
-        )
-        groups: dict[tuple[float, float, int], list[Tensor]] = defaultdict(list)
-        owners = {parameter: layer for layer in reversed(layers) for parameter in layer.parameters()}  # if shared
-        for parameter in network.parameters():
-            layer = owners[parameter]
-            parameter.requires_grad_(layer.index >= still)
-            if parameter.requires_grad:
-                decays = net.adam or any(parameter is weight for weight in layer.decaying())
-                start = max(layer.options.dont_update + 1, layer.options.burnin_update * net.burn_in)
-                groups[layer.options.learning_rate, net.decay * decays, start].append(parameter)
-        if not groups:
-            raise network.config.sections[0].error(
-                "no layer has weights that may change, so there is nothing to train."
-            )
-        settings = [
-            {"params": parameters, "factor": factor, "weight_decay": decay, "start": start}
-            for (factor, decay, start), parameters in groups.items()
-        ]
-        self.torch: Any
-        if net.adam:  # Darknet does not divide Adam's gradient by the batch, which only eps can tell
-            eps = (network.dialect.adam_eps if net.eps is None else net.eps) / net.images_per_iteration
-            self.torch = torch.optim.Adam(settings, betas=(net.B1, net.B2), eps=eps, fused=True)
-        else:
-            self.torch = torch.optim.SGD(settings, momentum=net.momentum, fused=True)
-        self.parameters = [parameter for parameters in groups.values() for parameter in parameters]
-        for learned in self.parameters:  # made now, so that a skipped first step leaves them zero and not unset
-            moments = ("exp_avg", "exp_avg_sq") if net.adam else ("momentum_buffer",)
-            self.torch.state[learned] = {name: torch.zeros_like(learned) for name in moments}
-            self.torch.state[learned] |= {"step": learned.new_zeros(())} if net.adam else {}
+        self.network = network
+        net = network.options
+        groups = _parameter_groups(network)
+        self.parameters: list[Tensor] = [parameter for group in groups for parameter in group["params"]]
+        self.torch_optimiser = _adam(network, groups) if net.adam else _sgd(network, groups)
 
-        convolutions = [layer for layer in layers if isinstance(layer, Convolutional)]
-        self.clipped = [(layer.weight, clip) for layer in convolutions if (clip := layer.options.clip or net.clip)]
-        self.averaged: list[Tensor] = list(torch.nn.ModuleList(convolutions).parameters()) if net.ema_alpha else []
-        self.average = [parameter.detach().clone() for parameter in self.averaged]
+        convolutions = [layer for layer in network.context.layers if isinstance(layer, Convolutional)]
+        self.clipped: list[tuple[Tensor, float]] = []
+        for layer in convolutions:
+            limit = layer.options.clip or net.clip
+            if limit:
+                self.clipped.append((layer.weight, limit))
+        averaged = nn.ModuleList(convolutions).parameters()  # which lists a shared one once
+        self.ema = MovingAverage(list(averaged) if net.ema_alpha else [], net.ema_alpha, net.max_batches)
 
-    def clear(self) -> None:
-        self.torch.zero_grad()
+    def zero_grad(self) -> None:
+        self.torch_optimiser.zero_grad()
+
+    def gradients(self) -> list[Tensor]:
+        """Return the gradients that the last backward passes left."""
+        return [parameter.grad for parameter in self.parameters if parameter.grad is not None]
 
     @torch.no_grad()
-    def step(self, iteration: int, rate: float, loss: Tensor) -> Tensor:
-        """Update, unless the loss or a gradient is not finite. Returns that verdict, without waiting for it."""
-        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
-        skipped = ~torch.stack([loss, *(torch._foreach_norm(gradients) if gradients else ())]).sum().isfinite()
-        for group in self.torch.param_groups:
-            group["lr"] = rate * group["factor"]
+    def step(self, iteration: int, rate: float, skip: Tensor) -> None:
+        """Update the weights, unless `skip`, a boolean scalar on the device, is true."""
+        for group in self.torch_optimiser.param_groups:
+            group["lr"] = rate * group["rate_factor"]
             for parameter in group["params"]:
-                if iteration < group["start"]:
+                if iteration < group["first_iteration"]:
                     parameter.grad = None
                 elif parameter.grad is None:  # behind stopbackward, weights still decay
                     parameter.grad = torch.zeros_like(parameter)
-        if not skipped.is_mps:  # whose fused kernels cannot skip by themselves
-            self.torch.found_inf, self.torch.grad_scale = skipped.float(), None
-        if not (skipped.is_mps and skipped):
-            self.torch.step()
-        for weight, clip in self.clipped:
-            weight.clamp_(-clip, clip)
-        self._follow(iteration)
-        return skipped
+        step_unless(self.torch_optimiser, skip)
+        for weight, limit in self.clipped:
+            weight.clamp_(-limit, limit)
+        self.ema.update(iteration)
 
-    def averages(self, iteration: int) -> bool:
-        return bool(self.average) and iteration >= self.network.options.max_batches // 2
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the live tensors that a resumed run needs besides the weights, by their names in the state file."""
+        names: dict[Tensor, str] = {parameter: name for name, parameter in self.network.named_parameters()}
+        state = {}
+        for parameter in self.parameters:
+            for kind, value in self.torch_optimiser.state[parameter].items():
+                state[f"{names[parameter]}.{kind}"] = value
+        # Until averaging begins it holds the starting weights, which a resumed run with an earlier end must not take.
+        if self.ema.has_begun(self.network.context.iteration):
+            for parameter, average in zip(self.ema.parameters, self.ema.averages):
+                state[f"{names[parameter]}.average"] = average
+        return state
 
-    def _follow(self, iteration: int) -> None:
-        net = self.network.options
-        if not self.averages(iteration):
+
+class MovingAverage:
+    """AlexeyAB's exponential moving average (EMA) of weights, which begins half way through a run."""
+
+    def __init__(self, parameters: list[Tensor], alpha: float, max_batches: int) -> None:
+        self.parameters = parameters
+        self.averages = [parameter.detach().clone() for parameter in parameters]
+        self.alpha = alpha
+        self.first_iteration = max_batches // 2
+        self.last_iteration = max_batches - EMA_ENDS
+
+    def has_begun(self, iteration: int) -> bool:
+        return bool(self.parameters) and iteration >= self.first_iteration
+
+    def update(self, iteration: int) -> None:
+        """Follow the weights as they are after an iteration."""
+        if not self.has_begun(iteration):
             return
-        if iteration == net.max_batches // 2:
-            torch._foreach_copy_(self.average, self.averaged)
-        elif iteration < net.max_batches - AVERAGE_ENDS:
-            torch._foreach_lerp_(self.average, self.averaged, 1 - net.ema_alpha)
-        elif iteration == net.max_batches - AVERAGE_ENDS:
-            torch._foreach_copy_(self.averaged, self.average)
+        if iteration == self.first_iteration:
+            foreach_copy_(self.averages, self.parameters)
+        elif iteration < self.last_iteration:
+            foreach_lerp_(self.averages, self.parameters, 1 - self.alpha)
+        elif iteration == self.last_iteration:
+            foreach_copy_(self.parameters, self.averages)
 
     @contextmanager
-    def averaged_weights(self) -> Iterator[None]:
-        """Let the network hold the moving average for a moment."""
-
-        def swap() -> None:
-            for parameter, average in zip(self.averaged, self.average):
-                parameter.data, average.data = average.data, parameter.data
-
-        swap()
+    def applied(self) -> Iterator[None]:
+        """Let the network hold the average while the block runs."""
+        self._swap()
         try:
             yield
         finally:
-            swap()
+            self._swap()
 
-    def memory(self) -> dict[str, Tensor]:
-        """The live tensors that a resumed run needs besides the weights, by name."""
-        names: dict[Tensor, str] = {parameter: name for name, parameter in self.network.named_parameters()}
-        moments = {f"{names[p]}.{kind}": value for p in self.parameters for kind, value in self.torch.state[p].items()}
-        # Until averaging begins it holds the starting weights, which a resumed run with an earlier end must not take.
-        averages = zip(self.averaged, self.average) if self.averages(self.network.context.iteration) else ()
-        return moments | {f"{names[p]}.average": average for p, average in averages}
+    def _swap(self) -> None:
+        for parameter, average in zip(self.parameters, self.averages):
+            parameter.data, average.data = average.data, parameter.data
+
+
+class _GroupSettings(NamedTuple):
+    rate_factor: float
+    weight_decay: float
+    first_iteration: int
+
+
+def _parameter_groups(network: Network) -> list[dict[str, Any]]:
+    """Freeze what never changes, and return the other parameters as torch's groups, one for each set of settings."""
+    net = network.options
+    layers = network.context.layers
+    first_trained = execution.frozen(network.context)
+    for layer in layers:
+        if layer.options.train_only_bn:
+            first_trained = max(first_trained, layer.index + 1)
+
+    # A shared parameter belongs to the first layer that has it.
+    owners = {parameter: layer for layer in reversed(layers) for parameter in layer.parameters()}
+    groups: dict[_GroupSettings, list[Tensor]] = defaultdict(list)
+    for parameter in network.parameters():
+        layer = owners[parameter]
+        parameter.requires_grad_(layer.index >= first_trained)
+        if not parameter.requires_grad:
+            continue
+        decays = net.adam or any(parameter is weight for weight in layer.decaying())
+        settings = _GroupSettings(
+            rate_factor=layer.options.learning_rate,
+            weight_decay=net.decay if decays else 0.0,
+            first_iteration=max(layer.options.dont_update + 1, layer.options.burnin_update * net.burn_in),
+        )
+        groups[settings].append(parameter)
+    if not groups:
+        raise network.config.sections[0].error("no layer has weights that may change, so there is nothing to train.")
+    return [{"params": parameters, **settings._asdict()} for settings, parameters in groups.items()]
+
+
+def _sgd(network: Network, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    optimiser = torch.optim.SGD(groups, momentum=network.options.momentum, fused=True)
+    # Made now, so that a skipped first step leaves the state zero and not unset, and a resumed run can fill it.
+    for group in groups:
+        for parameter in group["params"]:
+            optimiser.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
+    return optimiser
+
+
+def _adam(network: Network, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    net = network.options
+    eps = network.dialect.adam_eps if net.eps is None else net.eps
+    eps /= net.images_per_iteration  # Darknet does not divide Adam's gradient by the batch, which only eps can tell
+    optimiser = torch.optim.Adam(groups, betas=(net.B1, net.B2), eps=eps, fused=True)
+    for group in groups:
+        for parameter in group["params"]:
+            optimiser.state[parameter] = {
+                "exp_avg": torch.zeros_like(parameter),
+                "exp_avg_sq": torch.zeros_like(parameter),
+                "step": parameter.new_zeros(()),
+            }
+    return optimiser

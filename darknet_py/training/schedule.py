@@ -1,13 +1,16 @@
 """The learning rate and the input size, as pure functions of the iteration and the run's seed."""
 
+import itertools
 import math
 import random
-from itertools import takewhile
+from collections.abc import Iterable
 
-from darknet_py.errors import DarknetError
+from darknet_py.datasets.input_sizes import CLASSIFIER_SIDES, PJREDDIE_SIDES, largest_factor, multi_scale, scaled_size
 from darknet_py.formats.net import NetOptions
 from darknet_py.images.io import Size
 from darknet_py.network import Network
+
+LARGEST_EXPONENT = 700  # math.exp overflows soon after it
 
 
 def generator(seed: int, *purpose: object) -> random.Random:
@@ -16,78 +19,79 @@ def generator(seed: int, *purpose: object) -> random.Random:
 
 
 def random_scale(rng: random.Random, limit: float) -> float:
-    """Between 1 and `limit`, inverted half of the time."""
+    """Draw a factor between 1 and `limit`, inverted half of the time."""
     scale = rng.uniform(1, limit)
     return scale if rng.random() < 0.5 else 1 / scale
 
 
+def iterations(network: Network) -> Iterable[int]:
+    """Return the iterations that are left. With max_batches=0, which a classifier may have, they never end."""
+    first = network.context.iteration + 1
+    last = network.options.max_batches
+    return range(first, last + 1) if last else itertools.count(first)
+
+
 def rate(net: NetOptions, iteration: int, seed: int = 0) -> float:
-    """The rate of an update. The first is iteration 1."""
-    i, full = iteration, net.learning_rate
-    if i < net.burn_in:
-        return full * (i / net.burn_in) ** net.power
+    """Return the learning rate of an update. The first is iteration 1."""
+    full = net.learning_rate
+    if iteration < net.burn_in:
+        return full * (iteration / net.burn_in) ** net.power
     match net.policy:
         case "step":
-            return full * net.scale ** (i // net.step)
+            return full * net.scale ** (iteration // net.step)
         case "steps":
-            passed = takewhile(lambda pair: pair[0] <= i, zip(net.steps, net.scales))
-            return full * math.prod(scale for _, scale in passed)
+            return full * _scale_of_steps(net, iteration)
         case "exp":
-            return full * net.gamma**i
+            return full * net.gamma**iteration
         case "poly":
-            return full * max(1 - i / net.max_batches, 0) ** net.power
+            return full * max(1 - iteration / net.max_batches, 0) ** net.power
         case "random":
-            return full * generator(seed, "rate", i).random() ** net.power
+            return full * generator(seed, "rate", iteration).random() ** net.power
         case "sigmoid":
-            return full / (1 + math.exp(min(net.gamma * (i - net.step), 700)))
+            exponent = min(net.gamma * (iteration - net.step), LARGEST_EXPONENT)
+            return full / (1 + math.exp(exponent))
         case "sgdr":
-            cycle = net.sgdr_cycle or net.max_batches
-            while i > cycle:
-                i, cycle = i - cycle, cycle * net.sgdr_mult
-            return net.learning_rate_min + (full - net.learning_rate_min) * (1 + math.cos(math.pi * i / cycle)) / 2
+            return _cosine_with_restarts(net, iteration)
     return full
 
 
-def check_schedule(network: Network) -> None:
-    net, section = network.options, network.config.sections[0]
-    if net.policy == "steps" and not 0 < len(net.steps) <= len(net.scales):
-        raise section.error(
-            "policy=steps needs steps, and a scale for each, as in steps=800,900 scales=.1,.1.", "policy"
-        )
-    if not net.max_batches and (network.box_heads or net.policy in ("poly", "sgdr")):
-        raise section.error(
-            "max_batches is 0, so there is nothing to train. Set it, as in max_batches=6000.", "max_batches"
-        )
+def _scale_of_steps(net: NetOptions, iteration: int) -> float:
+    """As in Darknet, the first step still to come ends the search, even if the steps are out of order."""
+    product = 1.0
+    for step, scale in zip(net.steps, net.scales):
+        if step > iteration:
+            break
+        product *= scale
+    return product
 
 
-def multi_scale(network: Network) -> float:
-    """The cfg's `random`, if it asks for changing sizes. In [detection] the key means something else."""
-    if not network.box_heads:
-        return float(network.options.random)
-    return 0 if network.fit_rule.yolov1 else network.box_heads[-1].options.random
+def _cosine_with_restarts(net: NetOptions, iteration: int) -> float:
+    """SGDR (Loshchilov and Hutter, 2017)."""
+    cycle = net.sgdr_cycle or net.max_batches
+    position = iteration
+    while position > cycle:
+        position -= cycle
+        cycle *= net.sgdr_mult
+    span = net.learning_rate - net.learning_rate_min
+    return net.learning_rate_min + span * (1 + math.cos(math.pi * position / cycle)) / 2
 
 
 def input_size(network: Network, iteration: int, seed: int) -> Size:
-    """The width and height of an iteration's images. The first is iteration 1."""
-    net, spread = network.options, multi_scale(network)
-    if not spread:
+    """Return the width and height of an iteration's images. The first is iteration 1."""
+    net = network.options
+    if not multi_scale(network):
         return net.width, net.height
     period = 10 if network.box_heads else 40
     drawn_at = (iteration - 1) // period * period
-    rng, left = generator(seed, "size", drawn_at), net.max_batches - drawn_at
+    rng = generator(seed, "size", drawn_at)
+    iterations_left = net.max_batches - drawn_at
+
     if not network.box_heads:
-        size = (32 * rng.randint(4, 14),) * 2
-    elif network.dialect.fixed_scales:
-        size = (608 if left < 200 else 32 * rng.randint(10, 19),) * 2
-    else:
-        largest = 1.4 if spread == 1 else spread
-        factor = largest if drawn_at == 0 or left < 100 else random_scale(rng, largest)
-        width, height = (
-            int(factor * side / net.resize_step + 1.5) * net.resize_step for side in (net.width, net.height)
-        )
-        size = (net.width, net.height) if factor < 1 and (width > net.width or height > net.height) else (width, height)
-    try:
-        network.check_size(*size)
-    except DarknetError as error:
-        raise DarknetError(f"{error}\nrandom asked for {size[0]} x {size[1]}. Set random=0 to keep one size.") from None
-    return size
+        side = rng.choice(CLASSIFIER_SIDES)
+        return side, side
+    if network.dialect.fixed_scales:
+        side = PJREDDIE_SIDES[-1] if iterations_left < 200 else rng.choice(PJREDDIE_SIDES)
+        return side, side
+    largest = largest_factor(network)
+    is_start_or_end = drawn_at == 0 or iterations_left < 100
+    return scaled_size(network, largest if is_start_or_end else random_scale(rng, largest))

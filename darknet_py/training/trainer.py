@@ -1,7 +1,11 @@
-"""One iteration: mini-batches forward and backward, then one update. Nothing in it waits for the device."""
+"""One iteration: mini-batches forward and backward, then one update. Nothing in it waits for the device.
+
+An iteration's `batch` images come as mini-batches, one for each of the cfg's subdivisions. Each goes through the
+network in passes of `micro_batch` images: all at once, unless memory has run out.
+"""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -11,180 +15,276 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from darknet_py._utils import devices
+from darknet_py._utils.torch_internals import foreach_copy_, foreach_norm
 from darknet_py.errors import DarknetError
+from darknet_py.heads import Head
 from darknet_py.layers.batchnorm import MOMENTUM, Normalised
 from darknet_py.network import Network, execution
 from darknet_py.training import schedule
 from darknet_py.training.data.loader import MiniBatch
 from darknet_py.training.distributed import World
+from darknet_py.training.loss_scaler import LossScaler
 from darknet_py.training.optimiser import Optimiser
+from darknet_py.training.signals import StopReason
 
-
-def fastest_precision(device: torch.device) -> str:
-    """bfloat16 where the hardware computes in it. Emulated, it is slower than float32."""
-    if device.type == "cpu":  # torch's own probe is private, and differs between its releases
-        from darknet_py._utils.runtimes import core
-
-        return "bf16" if "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "fp32"
-    return "bf16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
+HeadStats = list[tuple[Head, dict[str, Tensor]]]  # what each head made of each pass
 
 
 class StepResult(NamedTuple):
+    """An iteration's numbers. All but `head_lines` are the same on every process."""
+
     iteration: int
     rate: float
     loss: float
-    skipped: bool  # for a loss or gradient that was not finite
-    stop: int  # the highest of the team's requests
-    at_once: int  # the lowest of the team's numbers of images in a pass
+    skipped: bool  # for a loss or gradient that was not finite; an overflow that only lowers the loss scale is not
+    stop: StopReason  # the highest that any process gave
+    micro_batch: int  # the lowest of any process
     head_lines: list[str]
 
 
 class PendingResult:
-    """An iteration's numbers on their way from the device."""
+    """An iteration's numbers on their way from the device, in one copy that the host does not wait for."""
 
-    def __init__(self, iteration: int, rate: float, totals: Tensor, figures: list) -> None:
-        self.iteration, self.rate, self.figures = iteration, rate, figures
-        values = torch.stack([*totals, *(value for _, named in figures for value in named.values())])
-        self.values = values.to("cpu", non_blocking=values.is_cuda)
-        self.arrived = torch.cuda.current_stream().record_event() if values.is_cuda else None
+    def __init__(self, iteration: int, rate: float, totals: Tensor, stats: HeadStats) -> None:
+        """`totals` holds the loss, the stop reason, the micro-batch and whether the update was skipped."""
+        self.iteration = iteration
+        self.rate = rate
+        self.stats = stats
+        values = list(totals)
+        for _, named in stats:
+            values.extend(named.values())
+        self.values = torch.stack(values).to("cpu", non_blocking=totals.is_cuda)
+        self.arrived = torch.cuda.current_stream().record_event() if totals.is_cuda else None
 
     def wait(self) -> StepResult:
+        """Block until the numbers are here, and return them."""
         if self.arrived:
             self.arrived.synchronize()
-        loss, stop, at_once, skipped, *rest = self.values.tolist()
+        loss, stop, micro_batch, skipped, *rest = self.values.tolist()
         values = iter(rest)
-        lines = [head.report({name: next(values) for name in named}) for head, named in self.figures]
+        lines = []
+        for head, named in self.stats:
+            line = head.report({name: next(values) for name in named})
+            if line:
+                lines.append(line)
         return StepResult(
-            self.iteration, self.rate, loss, bool(skipped), int(stop), int(at_once), [line for line in lines if line]
+            self.iteration, self.rate, loss, bool(skipped), StopReason(int(stop)), int(micro_batch), lines
         )
 
 
+class Trainer:
+    """Trains a network one iteration at a time. Making one moves the network to the device, in train mode."""
+
+    def __init__(self, network: Network, world: World, precision: str = "fp32", seed: int = 0) -> None:
+        network.require_trainable()
+        devices.move_module(network, world.device)
+        network.train()
+        self.network = network
+        self.world = world
+        self.precision = precision
+        self.seed = seed
+        self.optimiser = Optimiser(network)
+        self.scaler = LossScaler(world.device) if precision == "fp16" else None
+        self.batch_norm = _BatchNormStats(network, world.device)
+
+        self.batch = network.options.images_per_iteration
+        most_per_process = self.batch // world.world_size  # each needs a mini-batch of its own
+        self.mini_batch = _largest_divisor(self.batch, min(network.options.mini_batch, most_per_process))
+        if not self.mini_batch:
+            raise DarknetError(
+                f"{network.config.path}: batch={self.batch} is too small for {world.world_size} devices."
+            )
+        self.micro_batch = self.mini_batch
+        self.parts = world.shard(self.batch // self.mini_batch)  # the numbers of this process's mini-batches
+        self._proven_image_bytes = 0  # the largest image for which memory is known to last
+        self._all_reduce_started = False
+
+        self.module: nn.Module = _Loss(network)
+        if world.is_distributed:
+            has_idle_weights = execution.has_idle_weights(network.context)
+            self.module = DistributedDataParallel(self.module, find_unused_parameters=has_idle_weights)
+
+    def close(self) -> None:
+        """Let go of DDP's threads, which a traceback would otherwise keep until the process exits."""
+        del self.module
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the live tensors that a resumed run needs besides the weights, by their names in the state file."""
+        state = self.optimiser.state_dict()
+        if self.scaler:
+            state |= self.scaler.state_dict()
+        return state
+
+    def load_state_dict(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take up a saved state. What it lacks, as after a change of optimiser or precision, starts fresh."""
+        for name, tensor in self.state_dict().items():
+            if name in arrays and arrays[name].shape == tensor.shape:
+                tensor.copy_(torch.from_numpy(arrays[name]))
+
+    def limit_micro_batch(self, most: int) -> None:
+        """Put at most this many images through the network at once, from now on."""
+        self.micro_batch = _largest_divisor(self.mini_batch, min(self.micro_batch, most))
+
+    def step(self, batches: Sequence[MiniBatch], stop: StopReason = StopReason.NONE) -> PendingResult:
+        """Train on this process's mini-batches of the next iteration. `stop` is passed on to every process."""
+        seen = self.network.seen
+        iteration = seen // self.batch + 1
+        rate = schedule.rate(self.network.options, iteration, self.seed)
+        with devices.cuda_settings(self.world.device):
+            old_stats = self.batch_norm.read()
+            if self.world.is_distributed:
+                self._prove_memory(batches, seen, old_stats)
+            loss, head_stats = self._backward_within_memory(batches, seen, old_stats, self.world.is_distributed)
+            self.network.seen = seen + self.batch
+
+            new_stats = self.batch_norm.read()
+            totals = torch.stack([loss, loss.new_full((), int(stop)), loss.new_full((), self.micro_batch)])
+            if self.world.is_distributed:
+                totals, new_stats = self._combine_processes(totals, old_stats, new_stats)
+
+            forward_finite = totals[0].isfinite() & new_stats.isfinite().all()  # on the device, so the host never waits
+            updated, skipped = self._update(iteration, rate, forward_finite)
+            self.batch_norm.write(torch.where(updated, new_stats, old_stats))
+            return PendingResult(iteration, rate, torch.cat([totals, skipped[None]]), head_stats)
+
+    def _update(self, iteration: int, rate: float, forward_finite: Tensor) -> tuple[Tensor, Tensor]:
+        """Update the weights if all is finite. Returns whether that happened, and whether it counts as skipped."""
+        gradients = self.optimiser.gradients()
+        if self.scaler:
+            self.scaler.unscale_(gradients)
+        gradients_finite = _all_finite(gradients, self.world.device)
+        finite = forward_finite & gradients_finite
+        self.optimiser.step(iteration, rate, skip=~finite)
+        if not self.scaler:
+            return finite, ~finite
+        overflowed = self.scaler.update(forward_finite, gradients_finite)
+        return finite, ~finite & ~overflowed
+
+    def _prove_memory(self, batches: Sequence[MiniBatch], seen: int, old_stats: Tensor) -> None:
+        """Try a larger image size on this process alone, since a pass cannot be repeated once it has all-reduced."""
+        image_bytes = batches[0].pixels[0].numel()
+        if image_bytes > self._proven_image_bytes:
+            self._backward_within_memory(batches, seen, old_stats, all_reduce=False)
+            self.batch_norm.write(old_stats)
+            self._proven_image_bytes = image_bytes
+
+    def _backward_within_memory(
+        self, batches: Sequence[MiniBatch], seen: int, old_stats: Tensor, all_reduce: bool
+    ) -> tuple[Tensor, HeadStats]:
+        """Run `_backward`, with a smaller micro-batch for as long as memory runs out."""
+        while True:
+            try:
+                return self._backward(batches, seen, all_reduce)
+            except RuntimeError as error:
+                if not devices.ran_out_of_memory(error):
+                    raise
+            # Outside the except block, the traceback no longer holds the failed pass's tensors.
+            smaller = _largest_divisor(self.mini_batch, self.micro_batch - 1)
+            trouble = f"{self.world.device} ran out of memory"
+            if not smaller:
+                raise DarknetError(f"{trouble} with one image in a pass. Lower width and height.")
+            if self._all_reduce_started:
+                remedy = f"Resume from the last checkpoint with --set net.subdivisions={self.batch // smaller}"
+                raise DarknetError(f"{trouble} while gradients were being exchanged. {remedy}.")
+            self.micro_batch = smaller
+            self.batch_norm.write(old_stats)
+
+    def _backward(self, batches: Sequence[MiniBatch], seen: int, all_reduce: bool) -> tuple[Tensor, HeadStats]:
+        """Accumulate the gradients of every pass. Returns this process's share of the iteration's loss."""
+        network = self.network
+        device = self.world.device
+        iteration = seen // self.batch + 1
+        share = self.micro_batch / self.batch
+        passes = [piece for batch in batches for piece in batch.split(self.micro_batch)]
+        total = torch.zeros((), device=device)
+        head_stats: HeadStats = []
+
+        self._all_reduce_started = False
+        self.optimiser.zero_grad()
+        network.seen = seen + self.parts.start * self.mini_batch  # as if the lower ranks' passes had run here
+        for piece in passes:
+            network.seen += self.micro_batch
+            dropout_seed = schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63)
+            devices.seed(device, dropout_seed)
+            syncs = all_reduce and piece is passes[-1]
+            with self._gradient_sync(syncs):
+                with devices.autocast(device, self.precision):
+                    loss = self.module(piece.images(device), piece.truths)
+                self._all_reduce_started = syncs
+                weighted = loss * (share * self.world.world_size)  # DDP takes the mean over processes
+                if self.scaler:
+                    weighted = weighted * self.scaler.scale
+                if weighted.requires_grad:
+                    weighted.backward()
+            total += loss.detach() * share
+            head_stats += network.stats
+        return total, head_stats
+
+    def _gradient_sync(self, enabled: bool) -> AbstractContextManager[object]:
+        if isinstance(self.module, DistributedDataParallel) and not enabled:
+            return self.module.no_sync()
+        return nullcontext()
+
+    def _combine_processes(self, totals: Tensor, old_stats: Tensor, new_stats: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the totals of all processes, and batch norm's statistics as one process would have left them.
+
+        A process's passes turn the statistics `s` into `decay * s + gain`. Applying each process's map in turn gives
+        the result of running all passes in order.
+        """
+        passes = len(self.parts) * self.mini_batch // self.micro_batch
+        decay = totals.new_full([1], (1 - MOMENTUM) ** passes)
+        gain = new_stats - decay * old_stats
+        mine = torch.cat([totals, decay, gain])
+        rows = [torch.empty_like(mine) for _ in range(self.world.world_size)]
+        dist.all_gather(rows, mine)
+        losses, stops, micro_batches, decays, gains = torch.stack(rows).split([1, 1, 1, 1, len(gain)], 1)
+
+        stats = old_stats
+        for decay, gain in zip(decays, gains):
+            stats = decay * stats + gain
+        return torch.stack([losses.sum(), stops.max(), micro_batches.min()]), stats
+
+
 class _Loss(nn.Module):
-    """DDP watches `forward`. It is shown no buffers, or it would broadcast them, and no pass could be tried again."""
+    """`Network.loss` as a `forward`, which is what DDP watches.
+
+    DDP is shown no buffers, or it would broadcast them in each pass, and no process could repeat a pass on its own.
+    """
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.learned, self.loss = nn.ParameterList(network.parameters()), network.loss
+        self.learned = nn.ParameterList(network.parameters())
+        self.loss = network.loss
 
     def forward(self, images: Tensor, truths: Tensor) -> Tensor:
         return self.loss(images, truths)
 
 
-class Trainer:
-    def __init__(self, network: Network, team: World, precision: str = "fp32", seed: int = 0) -> None:
-        network.require_trainable()
-        network.to(team.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.network, self.team, self.precision, self.seed = network, team, precision, seed
-        self.optimiser = Optimiser(network)
-        self.batch = network.options.images_per_iteration
-        # Every process needs a mini-batch of its own.
-        self.mini_batch = _divisor(self.batch, min(network.options.mini_batch, self.batch // team.size))
-        if not self.mini_batch:
-            raise DarknetError(f"{network.config.path}: batch={self.batch} is too small for {team.size} devices.")
-        self.at_once = self.mini_batch  # lowered if memory runs out
-        self.fitted = 0  # the largest image, in bytes, for which memory is known to last
-        self.exchanging = False
-        normalised = [layer for layer in network.layers if isinstance(layer, Normalised) and layer.scale is not None]
-        self.statistics = [array for layer in normalised if layer.training for array in (layer.mean, layer.variance)]
+class _BatchNormStats:
+    """The rolling means and variances that training moves, read and written as one flat tensor."""
 
-        self.module: nn.Module = _Loss(network)
-        if team.size > 1:
-            self.module = DistributedDataParallel(
-                self.module, find_unused_parameters=execution.has_idle_weights(network.context)
-            )
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.device = device
+        self.arrays: list[Tensor] = []
+        for layer in network.context.layers:
+            if isinstance(layer, Normalised) and layer.scale is not None and layer.training:
+                self.arrays += [layer.mean, layer.variance]
 
-    def close(self) -> None:
-        """Let go of the team's threads, which a traceback would otherwise keep until the process exits."""
-        del self.module
+    def read(self) -> Tensor:
+        return torch.cat(self.arrays) if self.arrays else torch.zeros(0, device=self.device)
 
-    @property
-    def subdivisions(self) -> int:
-        return self.batch // self.mini_batch
-
-    def restore(self, memory: Mapping[str, np.ndarray], at_once: int | None) -> None:
-        """Take up a saved state. What it lacks, as after a change of optimiser in the cfg, starts fresh."""
-        self.at_once = _divisor(self.mini_batch, at_once or self.mini_batch)
-        for name, tensor in self.optimiser.memory().items():
-            if name in memory and memory[name].shape == tensor.shape:
-                tensor.copy_(torch.from_numpy(memory[name]))
-
-    def step(self, batches: Sequence[MiniBatch], stop: int = 0) -> PendingResult:
-        """Train on this process's mini-batches of the next iteration. `stop` is passed on to the whole team."""
-        network, seen, size = self.network, self.network.seen, batches[0].pixels[0].numel()
-        iteration, before, together = seen // self.batch + 1, self._flat_statistics(), self.team.size > 1
-        with devices.cuda_settings(self.team.device):
-            if together and size > self.fitted:  # an exchange cannot be taken back, so a larger size is tried alone
-                self._gather(batches, seen, before, exchange=False)
-                self._set_statistics(before)
-                self.fitted = size
-            loss, figures = self._gather(batches, seen, before, exchange=together)
-            network.seen, statistics = seen + self.batch, self._flat_statistics()
-            totals = torch.stack([loss, loss.new_full((), stop), loss.new_full((), self.at_once)])
-            if together:
-                passes = len(batches) * self.mini_batch // self.at_once
-                totals, statistics = self._combined(totals, before, statistics, passes)
-            rate = schedule.rate(network.options, iteration, self.seed)
-            skipped = self.optimiser.step(iteration, rate, totals[0] + 0 * statistics.sum())
-            self._set_statistics(before.where(skipped, statistics))
-            return PendingResult(iteration, rate, torch.cat([totals, skipped[None]]), figures)
-
-    def _gather(self, batches: Sequence[MiniBatch], seen: int, before: Tensor, exchange: bool) -> tuple[Tensor, list]:
-        """Gather gradients, in smaller passes for as long as memory runs out. Returns this process's loss."""
-        while True:
-            try:
-                return self._passes(batches, seen, exchange)
-            except RuntimeError as error:
-                if not devices.ran_out_of_memory(error):
-                    raise
-            smaller, trouble = _divisor(self.mini_batch, self.at_once - 1), f"{self.team.device} ran out of memory"
-            if not smaller:
-                raise DarknetError(f"{trouble} with one image in a pass. Lower width and height.")
-            if self.exchanging:
-                remedy = f"Resume from the last checkpoint with --set net.subdivisions={self.batch // smaller}"
-                raise DarknetError(f"{trouble} while gradients were being exchanged. {remedy}.")
-            self.at_once = smaller
-            self._set_statistics(before)
-
-    def _passes(self, batches: Sequence[MiniBatch], seen: int, exchange: bool) -> tuple[Tensor, list]:
-        network, team, share = self.network, self.team, self.at_once / self.batch
-        pieces = [piece for batch in batches for piece in batch.split(self.at_once)]
-        iteration, self.exchanging = seen // self.batch + 1, False
-        network.seen = seen + team.parts(self.subdivisions).start * self.mini_batch
-        total, figures = torch.zeros((), device=team.device), []
-        self.optimiser.clear()
-        for piece in pieces:
-            network.seen += self.at_once
-            devices.seed(team.device, schedule.generator(self.seed, "dropout", iteration, network.seen).getrandbits(63))
-            shared = exchange and piece is pieces[-1]
-            with self.module.no_sync() if team.size > 1 and not shared else nullcontext():  # type: ignore[operator]
-                with devices.autocast(team.device, self.precision):
-                    loss = self.module(piece.images(team.device), piece.truths)
-                self.exchanging = shared
-                if loss.requires_grad:
-                    (loss * (share * team.size)).backward()  # DDP takes the mean over processes
-            total += loss.detach() * share
-            figures += network.stats
-        return total, figures
-
-    def _combined(self, totals: Tensor, before: Tensor, after: Tensor, passes: int) -> tuple[Tensor, Tensor]:
-        """The team's totals, and the rolling statistics as one process would leave them after everyone's passes."""
-        kept = totals.new_full([1], (1 - MOMENTUM) ** passes)
-        mine = torch.cat([totals, kept, after - kept * before])
-        rows = [torch.empty_like(mine) for _ in range(self.team.size)]
-        dist.all_gather(rows, mine)
-        losses, stops, at_once, kept, gained = torch.stack(rows).split([1, 1, 1, 1, len(before)], 1)
-        for factor, gain in zip(kept, gained):
-            before = factor * before + gain
-        return torch.stack([losses.sum(), stops.max(), at_once.min()]), before
-
-    def _flat_statistics(self) -> Tensor:
-        return torch.cat([torch.zeros(0, device=self.team.device), *self.statistics])
-
-    def _set_statistics(self, flat: Tensor) -> None:
-        if self.statistics:
-            torch._foreach_copy_(self.statistics, flat.split([len(array) for array in self.statistics]))
+    def write(self, flat: Tensor) -> None:
+        if self.arrays:
+            foreach_copy_(self.arrays, flat.split([len(array) for array in self.arrays]))
 
 
-def _divisor(number: int, most: int) -> int:
-    """The largest that is at most `most`, or 0."""
+def _all_finite(tensors: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Return a boolean scalar. A norm is not finite if any element is not, and all norms take few kernels."""
+    if not tensors:
+        return torch.ones((), dtype=torch.bool, device=device)
+    return torch.stack(foreach_norm(tensors)).isfinite().all()
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    """Return the largest divisor of `number` that is at most `most`, or 0 if there is none."""
     return next((divisor for divisor in range(most, 0, -1) if number % divisor == 0), 0)

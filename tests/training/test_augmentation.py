@@ -20,7 +20,9 @@ from darknet_py.formats.net import NetOptions
 from darknet_py.images.io import read_image
 from darknet_py.training import schedule
 from darknet_py.training.data import image_cache, loader
+from darknet_py.training.data.augment import augmenter_for
 from darknet_py.training.data.colour import Jitter, jitter_batch, jitter_bytes
+from darknet_py.training.data.dataset import SampleSource
 from support.helpers import write
 from support.toys import CLASSIFIER, REGION, YOLO, shapes_folder, toy_cfg, toy_data
 
@@ -83,8 +85,11 @@ def test_colour_jitter_on_bytes_and_on_the_device(jitter, saturates):
 
 
 def augmenter(layers, net=""):
-    network = Network.from_cfg(toy_cfg(layers, net))
-    return loader.augmenter_for(network, network.training_fit)
+    return augmenter_for(Network.from_cfg(toy_cfg(layers, net)))
+
+
+def source(samples, layers, net=""):
+    return SampleSource(samples, augmenter(layers, net), image_cache.ImageFiles(samples.paths))
 
 
 V1 = "[connected] output=6 [detection] coords=4 side=1"
@@ -161,15 +166,13 @@ def test_lists_are_drawn_by_their_weights():
     samples = replace(
         samples, rows=np.array([[0, 0.5, 0.5, 0.5, 0.5], [1, 0.5, 0.5, 0.5, 0.5]], np.float32), starts=np.arange(3)
     )
-    batch = loader.MiniBatches(samples, augmenter(REGION), seed=0)[loader.BatchRequest(1, 0, 500, (8, 8))]
+    batch = loader.MiniBatches(source(samples, REGION), seed=0)[loader.BatchRequest(1, 0, 500, (8, 8))]
     assert Counter(batch.truths[:, 1].tolist())[0] == pytest.approx(400, abs=30)
 
 
 def test_colours_left_to_the_device_give_the_same_batch():
     samples, order = box_samples(read_data(toy_data()), "train", 4), loader.BatchRequest(1, 0, 8, (32, 32))
-    host, device = (
-        loader.MiniBatches(samples, augmenter(YOLO, "mosaic=1"), 0, later)[order] for later in (False, True)
-    )
+    host, device = (loader.MiniBatches(source(samples, YOLO, "mosaic=1"), 0, later)[order] for later in (False, True))
     assert torch.equal(host.truths, device.truths) and not torch.equal(host.pixels, device.pixels)
     assert (host.images(torch.device("cpu")) - device.images(torch.device("cpu"))).abs().mean() < 0.005
 

@@ -13,8 +13,10 @@ from darknet_py import DarknetError, Network
 from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.data import read_data
 from darknet_py.training import train
-from darknet_py.training.data.loader import BatchRequest, MiniBatches, augmenter_for
-from darknet_py.training.run import AHEAD
+from darknet_py.training.data.augment import augmenter_for
+from darknet_py.training.data.dataset import SampleSource
+from darknet_py.training.data.image_cache import ImageFiles
+from darknet_py.training.data.loader import READ_AHEAD, BatchRequest, MiniBatches
 from darknet_py.training.state import read_state
 from support.helpers import write
 from support.processes import ENVIRONMENT, TRAIN, finish, started, wait_for_an_iteration
@@ -98,17 +100,18 @@ def test_one_follower_can_run_out_of_memory_as_images_grow(when):
 
 def test_an_image_that_a_follower_cannot_read_saves_the_run():
     data, cfg = cut_copy("train"), toy_cfg(net="max_batches=40 batch=2")
-    job = box_samples(read_data(data), "train", 4), augmenter_for(Network.from_cfg(cfg), "letterbox")
+    samples = box_samples(read_data(data), "train", 4)
+    source = SampleSource(samples, augmenter_for(Network.from_cfg(cfg)), ImageFiles(samples.paths))
 
     def first_failure(seed):
         orders = (BatchRequest(iteration, part, 1, (32, 32)) for iteration in range(1, 41) for part in range(2))
-        return next(order for order in orders if isinstance(MiniBatches(*job, seed)[order], DarknetError))
+        return next(order for order in orders if isinstance(MiniBatches(source, seed)[order], DarknetError))
 
     seed = next(seed for seed in range(99) if first_failure(seed).part == 1 and first_failure(seed).iteration > 5)
     with started(data, cfg, "--device=cpu,cpu", f"--seed={seed}") as process:
         errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and errors.count("0001.jpg") == 1 and "pass backup/toy.backup" in errors
-    assert len(read_state(Path("backup/toy.backup")).history) == first_failure(seed).iteration - AHEAD
+    assert len(read_state(Path("backup/toy.backup")).history) == first_failure(seed).iteration - READ_AHEAD
 
 
 def test_a_follower_that_dies_ends_the_run_with_a_message():
@@ -122,8 +125,8 @@ def test_a_follower_that_dies_ends_the_run_with_a_message():
 def test_a_leader_that_waits_for_a_dead_follower_ends():
     script = """if True:
         import subprocess, sys, time
-        from darknet_py.training.launch import outlasting
-        with outlasting([subprocess.Popen([sys.executable, "-c", "raise SystemExit(3)"])], 0.1):
+        from darknet_py.training.launch import exiting_after_failure
+        with exiting_after_failure([subprocess.Popen([sys.executable, "-c", "raise SystemExit(3)"])], 0.1):
             time.sleep(99)"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert done.returncode == 1 and "Another device's process failed" in done.stderr

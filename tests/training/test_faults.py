@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,10 @@ from darknet_py import DarknetError, Network
 from darknet_py._utils.files import atomic
 from darknet_py.formats.weights import open_weights
 from darknet_py.training import train
-from darknet_py.training.setup import TrainingSetup
+from darknet_py.training.scoring import Scorer
 from darknet_py.training.state import read_state
-from support.toys import cut_copy, toy_cfg, toy_data
+from support.helpers import run, write
+from support.toys import BODY, cut_copy, linear, shapes_folder, toy_cfg, toy_data
 
 
 def test_divergence_stops_with_a_diagnosis_and_whole_weights(notices):
@@ -28,7 +31,7 @@ def test_one_bad_iteration_changes_nothing(monkeypatch):
     real, states = Network.loss, []
 
     def poisoned(network, images, truths):
-        states.append([value.clone() for value in network.state_dict().values()])
+        states.append([value.clone() for value in (*network.parameters(), *network.buffers())])
         return real(network, images * math.nan if len(states) in (1, 3) else images, truths)
 
     monkeypatch.setattr(Network, "loss", poisoned)
@@ -58,9 +61,67 @@ def test_an_unreadable_image_saves_the_run_before_it_ends():
     assert open_weights("backup/toy.backup").header.seen == 2 * len(steps) > 0
 
 
+def own_validation_set():
+    shutil.copytree(shapes_folder() / "valid", "valid")
+    return write("toy.data", f"valid=valid\n{toy_data().read_text()}")
+
+
 def test_a_failed_scoring_does_not_cost_the_run(notices):
-    assert train(cut_copy("valid"), toy_cfg(), score=True).weights.exists()
-    assert "could not be scored: valid/0001.jpg" in notices()
+    def hide_an_image(step):
+        if step.iteration == 1:
+            Path("valid/0001.jpg").rename("hidden")
+        elif step.iteration == 100:
+            Path("hidden").rename("valid/0001.jpg")
+
+    done = train(own_validation_set(), toy_cfg(net="max_batches=101 batch=2"), score=True, callback=hide_an_image)
+    assert "Iteration 100 could not be scored: valid/0001.jpg" in notices()
+    assert done.best.exists() and done.history[-1].score >= 0
+
+
+@pytest.mark.parametrize(
+    "mishap, cause",
+    [(lambda: write("valid/0001.jpg", "lost"), "0001.jpg"), (lambda: signal.raise_signal(signal.SIGTERM), "a signal")],
+)
+def test_a_run_that_ends_without_its_score_is_saved_and_fails(monkeypatch, mishap, cause):
+    real = Network.loss
+
+    def loss(network, images, truths):
+        if network.seen == 24:
+            mishap()
+        return real(network, images, truths)
+
+    monkeypatch.setattr(Network, "loss", loss)
+    errors = run("detector", "train", own_validation_set(), toy_cfg(), "-map", status=1).err
+    assert "toy_final.weights, but it could not be scored" in errors and cause in errors
+    assert open_weights("backup/toy_final.weights").header.seen == 24
+
+
+def test_what_cannot_be_scored_is_refused_before_training():
+    with pytest.raises(DarknetError, match=r"0001\.jpg"):
+        train(cut_copy("valid"), toy_cfg(), score=True, callback=pytest.fail)
+
+    for labels in Path("valid").glob("*.txt"):
+        labels.write_text("")
+    with pytest.raises(DarknetError, match="nothing can be scored"):
+        train("toy.data", "toy.cfg", score=True, callback=pytest.fail)
+
+    two_heads = (
+        f"{BODY} {linear(9)} [yolo] classes=4 anchors=8,8 [route] layers=-3 {linear(10)} [yolo] classes=5 anchors=8,8"
+    )
+    with pytest.raises(DarknetError, match="agree on classes"):
+        train(toy_data(path="other.data"), toy_cfg(two_heads), score=True, callback=pytest.fail)
+    assert not list(Path("backup").glob("*.weights"))
+
+
+def test_a_whole_image_label_in_the_validation_set_is_no_obstacle():
+    data = own_validation_set()
+    write("valid/0001.txt", "2 0 0 0 0\n")
+    assert train(data, toy_cfg(), score=True).history[-1].score >= 0
+
+
+def test_final_weights_are_scored_even_after_a_skipped_iteration(monkeypatch):
+    poison_from(monkeypatch, 6)
+    assert train(toy_data(), toy_cfg(), score=True).history[-1].score >= 0
 
 
 def poison_from(monkeypatch, iteration):
@@ -117,10 +178,10 @@ def test_a_log_that_cannot_be_written_for_a_while_is_whole_in_the_end(notices):
 
 @pytest.mark.parametrize("end, name, seen", [(6, "toy_final.weights", 24), (200, "toy.backup", 400)])
 def test_the_weights_are_saved_before_they_are_scored(monkeypatch, end, name, seen):
-    def pressed_twice(job):
+    def pressed_twice(scorer):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(TrainingSetup, "evaluate", pressed_twice)
+    monkeypatch.setattr(Scorer, "evaluate", pressed_twice)
     with pytest.raises(KeyboardInterrupt):
         train(toy_data(), toy_cfg(net=f"max_batches={end}"), score=True)
     assert open_weights(f"backup/{name}").header.seen == seen

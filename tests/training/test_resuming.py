@@ -7,7 +7,7 @@ import torch
 
 from darknet_py import Detector, Network
 from darknet_py.training import train
-from darknet_py.training.setup import TrainingSetup
+from darknet_py.training.scoring import Score, Scorer
 from darknet_py.training.state import read_state
 from support.toys import toy_cfg, toy_data
 
@@ -52,7 +52,7 @@ def test_a_state_file_of_format_1_opens():
     assert (state.seed, [step.iteration for step in state.history]) == (7, [1, 2, 3])
     resumed = train(toy_data(), toy_cfg(), Path(__file__).parents[1] / "stored/toy.backup")
     assert [step.iteration for step in resumed.history] == [1, 2, 3, 4, 5, 6]
-    assert {name.removesuffix(".momentum_buffer") for name in state.memory} == dict(
+    assert {name.removesuffix(".momentum_buffer") for name in state.arrays} == dict(
         resumed.network.named_parameters()
     ).keys()
 
@@ -96,7 +96,7 @@ def test_the_fit_of_a_run_holds_when_it_resumes():
 @pytest.mark.parametrize("clear, replaced", [(False, False), (True, True)])
 def test_only_a_runs_own_best_score_counts(monkeypatch, clear, replaced):
     scores = iter([0.9, 0.5])
-    monkeypatch.setattr(TrainingSetup, "evaluate", lambda job: (next(scores), ""))
+    monkeypatch.setattr(Scorer, "evaluate", lambda scorer: Score(next(scores), ""))
     best = train(toy_data(), toy_cfg(), score=True).best
     before = best.read_bytes()
     train("toy.data", toy_cfg(net="max_batches=8"), best, clear=clear, score=True)

@@ -11,6 +11,7 @@ from darknet_py import DarknetError, Detector, Network
 from darknet_py.formats.weights import open_weights
 from darknet_py.images.io import read_image
 from darknet_py.training import train
+from darknet_py.training.optimiser import Optimiser
 from support.helpers import run, write
 from support.toys import (
     BODY,
@@ -162,18 +163,17 @@ def test_freezing_keys(keys, net, expected, statistics):
 
 
 def test_adam_and_the_moving_average_follow_darknets_formulas():
-    from darknet_py.training.optimiser import Optimiser
-
     cfg = toy_cfg(
         "[convolutional] filters=1 activation=linear [cost]", "adam=1 eps=.01 decay=.1 ema_alpha=.75 max_batches=2006"
     )
     network = Network.from_cfg(cfg)
-    optimiser, weight = Optimiser(network), network.layers[0].weight
+    optimiser = Optimiser(network)
+    weight = network.layers[0].weight
     w, m, v, average = weight.detach().double().clone(), 0, 0, None
     for t, iteration in enumerate(range(1002, 1007), 1):
-        optimiser.clear()
+        optimiser.zero_grad()
         weight.grad = torch.full_like(weight, 0.01 * t)
-        optimiser.step(iteration, 0.1, torch.tensor(0.0))
+        optimiser.step(iteration, 0.1, skip=torch.tensor(False))
         delta = -4 * 0.01 * t - 0.1 * 4 * w  # summed over the batch of 4
         m, v = 0.9 * m + 0.1 * delta, 0.999 * v + 0.001 * delta**2
         w = w + 0.1 * (m / (1 - 0.9**t)) / ((v / (1 - 0.999**t)).sqrt() + 0.01)
@@ -203,15 +203,3 @@ def test_pretrained_weights_in_the_backup_folder_stay():
 def test_shared_statistics_stay_shared_on_another_device():
     network = Network.from_cfg(toy_cfg(f"{conv(3)} {conv(3, 'share_index=0')}")).double()
     assert network.layers[1].mean is network.layers[0].mean and network.layers[1].mean.dtype == torch.float64
-
-
-def test_tf32_is_off_only_within_our_calls():
-    from darknet_py._utils.devices import REAL_FLOAT32
-
-    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
-    with REAL_FLOAT32:
-        with REAL_FLOAT32:
-            pass
-        assert torch.backends.cuda.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
-    assert torch.backends.cuda.matmul.fp32_precision == "tf32"
-    torch.backends.cuda.matmul.fp32_precision = before

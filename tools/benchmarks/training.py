@@ -16,9 +16,9 @@ import torch
 from benchmarks.contender import milliseconds
 from benchmarks.inputs import Setup, table
 from darknet_py import Network
-from darknet_py._utils import devices
-from darknet_py._utils.allocator import keep_freed_memory
+from darknet_py._utils.allocator import keeping_freed_memory
 from darknet_py._utils.files import write_text
+from darknet_py._utils.selection import select_device
 from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.data import read_data
@@ -27,7 +27,10 @@ from darknet_py.formats.net import read_net
 from darknet_py.heads.truths import split
 from darknet_py.notices import log
 from darknet_py.training import train
-from darknet_py.training.data import image_cache, loader
+from darknet_py.training.data import loader
+from darknet_py.training.data.augment import augmenter_for
+from darknet_py.training.data.dataset import SampleSource
+from darknet_py.training.data.image_cache import ImageCache, ImageFiles
 
 WARM_UP = 3  # iterations
 PLAIN = "plain PyTorch, no loading"
@@ -55,7 +58,8 @@ def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float
     times: list[float] = []
 
     def note(step: Any) -> bool:
-        times.extend([step.seconds] * (step.iteration > WARM_UP))
+        if step.iteration > WARM_UP:
+            times.append(step.seconds)
         return sum(times) > seconds
 
     train(data, cfg, precision=precision, callback=note, verbose=False, seed=0)
@@ -64,7 +68,7 @@ def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float
 
 def _plain(cfg: Path, seconds: float) -> float:
     """The same layers and loss in float32 with torch's defaults, and without loading."""
-    device = devices.choose_device(None)
+    device = select_device(None)
     network = Network.from_cfg(cfg).to(device)
     net, optimiser = network.options, torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
     images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, 10)
@@ -97,8 +101,7 @@ def _darknet(binary: Path, data: Path, cfg: Path, seconds: float) -> float:
 
 def _loss(cfg: Path, boxes: int) -> float:
     """Seconds for the delta rules of one batch."""
-    keep_freed_memory()  # as in training
-    device = devices.choose_device(None)
+    device = select_device(None)
     network = Network.from_cfg(cfg).to(device)
     net = network.options
     images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, boxes)
@@ -109,17 +112,18 @@ def _loss(cfg: Path, boxes: int) -> float:
         targets = split(truths, images, network.classes, network.classes)
         float(sum(head.lesson(x, targets).cost for head, x in zip(network.box_heads, inputs)))
 
-    return milliseconds(lessons, 0.5) / 1000
+    with keeping_freed_memory():  # as in training
+        return milliseconds(lessons, 0.5) / 1000
 
 
 def _loader(data: Path, keys: dict[str, int], cached: bool) -> float:
     """Images a second on one core, at 416."""
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    image_cache.SHARE *= cached
     network = Network(read_cfg("cfg/yolov2-tiny-voc.cfg", keys))
-    augmenter = loader.augmenter_for(network, network.training_fit)
-    batches = loader.MiniBatches(box_samples(read_data(data), "train", 2), augmenter, seed=0)
+    samples = box_samples(read_data(data), "train", 2)
+    images = ImageCache(samples.paths) if cached else ImageFiles(samples.paths)
+    batches = loader.MiniBatches(SampleSource(samples, augmenter_for(network), images), seed=0)
     for _ in range(2):  # the first pass fills the cache
         start = time.perf_counter()
         for iteration in range(100):
@@ -133,7 +137,7 @@ def _quietly(function: Any, *arguments: Any) -> float:
 
 
 def _apart(function: Any, *arguments: Any) -> float:
-    """In a new process, since training tunes the allocator for good."""
+    """In a new process, so that no contender inherits another's heap or threads."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(_quietly, function, *arguments).result()
 
