@@ -38,7 +38,6 @@ class TorchEngine:
         for layer in network.context.layers:
             for weight in layer.decaying():
                 weight.data = weight.data.to(devices.DTYPES[precision])  # once, instead of by autocast in every call
-        devices.move_module(network, self.device)
         on_cuda = self.device.type == "cuda"
         self.fused_postprocess = on_cuda
         self.batch = max(GPU_PIXELS // (network.options.width * network.options.height), 1) if on_cuda else 1
@@ -47,6 +46,7 @@ class TorchEngine:
 
     def _start(self) -> None:
         """Make the parts that belong to one process."""
+        devices.move_module(self.network, self.device)
         self._lock = threading.Lock()
         self._graphs = CudaGraphs(self.network.predict, self.precision) if self.device.type == "cuda" else None
 
