@@ -1,35 +1,61 @@
-"""Commands that prepare data: import, VOC, anchors and WordTrees."""
+"""Commands that prepare data: import, pack, VOC, anchors and WordTrees."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
 from darknet_py.cli.options import SHARE, command, dont_show_option, fit_options, network_options, seed_option
+
+FORMATS = ["yaml", "coco", "cvat", "voc", "labelme", "darknet"]
+Function = TypeVar("Function", bound=Callable[..., None])
+
+
+def import_options(function: Function) -> Function:
+    """The flags that `data import` and `new` share."""
+    options = [
+        click.option("--names", metavar="FILE", help="The classes to keep, one a line, in order [default: all]."),
+        click.option("--images", metavar="FOLDER", help="Where the images are [default: where the annotations say]."),
+        click.option("--format", type=click.Choice(FORMATS), help="The annotations to take, if there are several."),
+        click.option("--valid-share", type=SHARE, help="Draw this share to validate on [default: its split, or 0.2]."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def split_options(valid_share: float | None) -> dict[str, Any]:
+    """A share that is given on the command line overrules the dataset's own split."""
+    return {} if valid_share is None else {"valid_share": valid_share, "resplit": True}
 
 
 @command("data import BCCD data/bccd", "data import coco/annotations/instances_val2017.json data/coco --valid-share 1")
 @click.argument("source")
 @click.argument("out", required=False)
 @click.option("--out", "out_flag", metavar="FOLDER", help="The same as OUT.")
-@click.option("--names", metavar="FILE", help="The classes to keep, one a line, in order [default: the dataset's].")
-@click.option("--images", metavar="FOLDER", help="Where the images are [default: in SOURCE].")
-@click.option("--format", type=click.Choice(["coco", "voc", "darknet"]), help="[default: the first that is found]")
-@click.option(
-    "--valid-share", type=SHARE, help="Draw this share to validate on [default: the dataset's split, or 0.2]."
-)
+@import_options
 @seed_option
 def data_import(
     source: str, out: str | None, out_flag: str | None, valid_share: float | None, seed: int | None, **options: Any
 ) -> None:
-    """Convert VOC XML, COCO json or Darknet labels into a dataset in OUT [default: data/ and the source's name].
+    """Turn annotated images into lists and labels in OUT [default: data/ and the source's name], or refresh them.
 
-    SOURCE is a folder or one json file. It is only read, and no file in OUT is ever replaced.
+    SOURCE is a folder, a zip or one annotation file, with Darknet or YOLO labels, VOC XML, COCO json, LabelMe json or
+    CVAT XML. It is only read.
     """
     from darknet_py.datasets.importing import import_dataset
 
-    if valid_share is not None:
-        options |= {"valid_share": valid_share, "resplit": True}
-    click.echo(import_dataset(source, out or out_flag, seed=seed or 0, **options))
+    click.echo(import_dataset(source, out or out_flag, seed=seed or 0, **split_options(valid_share), **options))
+
+
+@command("data pack cells", "data pack cells for-colab.zip")
+@click.argument("project")
+@click.argument("out", required=False)
+def data_pack(project: str, out: str | None) -> None:
+    """Zip a project with its dataset and checkpoints into OUT [default: PROJECT.zip], to train on another machine."""
+    from darknet_py.datasets.importing import pack_project
+
+    click.echo(pack_project(project, out))
 
 
 @command("data voc")

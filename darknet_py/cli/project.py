@@ -5,35 +5,31 @@ from typing import Any
 
 import click
 
-from darknet_py.cli.options import SHARE, command, network_options, seed_option
+from darknet_py.cli.data import import_options, split_options
+from darknet_py.cli.options import command, network_options, seed_option
 
 
 @command("new BCCD --from yolov2-tiny", "new photos --from my.cfg --out cells --set net.max_batches=500")
 @click.argument("dataset")
-@click.option("--from", "model", default="yolov2-tiny", show_default=True, help="An official detector's name or a cfg.")
+@click.option("--from", "model", help="An official detector's name or a cfg [default: yolov2-tiny].")
 @click.option("--out", metavar="FOLDER", help="Where the project goes [default: DATASET-MODEL, here].")
 @click.option("--weights", metavar="FILE", help="To start from [default: the official ones, or those beside the cfg].")
 @click.option("--scratch", is_flag=True, help="Start from random weights, which needs no download.")
-@click.option("--names", metavar="FILE", help="The classes to keep, one a line, in order [default: the dataset's].")
-@click.option("--images", metavar="FOLDER", help="Where the images are [default: in DATASET].")
-@click.option(
-    "--valid-share", type=SHARE, help="Draw this share to validate on [default: the dataset's split, or 0.2]."
-)
+@import_options
 @network_options
 @seed_option
 def new(valid_share: float | None, seed: int | None, **options: Any) -> None:
-    """Make a project from Darknet labels, VOC XML or COCO json, and print the commands that train it.
+    """Make a project from annotated images, or refresh one, and print the commands that train it.
 
-    DATASET is a folder or one json file. It is only read, and no file is ever replaced.
+    DATASET is a folder, a zip or one annotation file, with Darknet or YOLO labels, VOC XML, COCO json, LabelMe json or
+    CVAT XML. It is only read.
     """
     from darknet_py.datasets.project import new_project
 
-    if valid_share is not None:
-        options |= {"valid_share": valid_share, "resplit": True}
-    project = new_project(seed=seed or 0, **options)
+    project = new_project(seed=seed or 0, **split_options(valid_share), **options)
     click.echo(
-        f"Wrote {project.data} and {project.cfg}: {project.classes:,} classes, {project.iterations:,} iterations of "
-        f"{project.batch} images, from {project.weights or 'random weights'}."
+        f"{project.data} and {project.cfg} are ready: {project.classes:,} classes, "
+        f"{project.iterations:,} iterations of {project.batch} images, from {project.weights or 'random weights'}."
     )
     for purpose, line in project.commands.items():
         click.echo(f"\nTo {purpose}:\n  {line}")

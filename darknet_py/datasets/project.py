@@ -1,42 +1,53 @@
-"""From labelled photos to a project that is ready to train."""
+"""From labelled photos to a project that is ready to train: an imported dataset, and a cfg for it."""
 
-import math
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import NamedTuple
 
 from darknet_py import official
-from darknet_py._utils.files import PathLike
-from darknet_py.datasets.anchors import anchors_for
-from darknet_py.datasets.importing import import_dataset
+from darknet_py._utils.files import PathLike, write_text
+from darknet_py.datasets import recipe
+from darknet_py.datasets.importing import Format, import_dataset
+from darknet_py.datasets.importing.importer import located, places
+from darknet_py.datasets.importing.source import normalised
 from darknet_py.datasets.samples import Samples, box_samples
-from darknet_py.datasets.writing import write_new
-from darknet_py.errors import DarknetError
+from darknet_py.dialect import DialectName
+from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Overrides, parse, read_cfg
 from darknet_py.formats.data import read_data
-from darknet_py.formats.paths import base_name, locate
-from darknet_py.heads import Region
-from darknet_py.heads.anchored import AnchoredHead
-from darknet_py.heads.yolo import Yolo
+from darknet_py.formats.paths import base_name, find, locate, output_path
+from darknet_py.formats.project import RECORD, is_project, read_record
 from darknet_py.network import Network
-from darknet_py.transfer import class_overrides, classes_that_fit, load_for_training
+from darknet_py.notices import notice
+from darknet_py.transfer import classes_that_fit, load_for_training
 
-EPOCHS, SCRATCH_EPOCHS = 100, 300
-LEAST_IMAGES = 16_000  # to train on in all: [region] spends its first 12,800 on the anchors' prior
-MINI_BATCH_OUTPUTS = 500_000_000  # layer outputs in one pass, which decide the memory that training takes
+DEFAULT_MODEL = "yolov2-tiny"
 
 
 @dataclass(frozen=True)
 class Project:
+    """What `new_project` made.
+
+    Attributes:
+        data: The path of obj.data.
+        cfg: The path of obj.cfg.
+        weights: What training starts from: a path, an official name, or None for random weights.
+        clear: Whether those fit the cfg whole, so that training would take them for a checkpoint.
+        dialect: The dialect, if one was given.
+        classes: The number of classes.
+        batch: Images in each iteration.
+        iterations: The length of the training.
+    """
+
     data: Path
     cfg: Path
-    weights: str | None  # to start from: a path or an official name
-    clear: bool  # they fit the new cfg whole, so training would take them for a checkpoint
-    dialect: str | None  # if it was given
+    weights: str | None
+    clear: bool
+    dialect: DialectName | None
     classes: int
     batch: int
     iterations: int
@@ -46,142 +57,170 @@ class Project:
         """What to run next, by purpose, quoted for a shell."""
         final = self.data.parent / "backup" / f"{base_name(self.cfg)}_final.weights"
         start = [self.weights] if self.weights else []
-
-        def line(command: str, *files: PathLike, flags: str = "") -> str:
-            words = (f"./{file}" if str(file).startswith("-") else str(file) for file in files)
-            return f"darknet-py {command} {shlex.join(words)}{flags}" + (
-                f" --dialect {self.dialect}" if self.dialect else ""
-            )
-
+        train_flags = ["-map", "-clear"] if self.clear else ["-map"]
         return {
-            "train": line("detector train", self.data, self.cfg, *start, flags=" -map" + " -clear" * self.clear),
-            "score": line("detector map", self.data, self.cfg, final),
-            "export": line("export", self.cfg, final, self.cfg.with_suffix(".onnx")),
+            "train": self._command("detector train", [self.data, self.cfg, *start], train_flags),
+            "score": self._command("detector map", [self.data, self.cfg, final], []),
+            "export": self._command("export", [self.cfg, final, self.cfg.with_suffix(".onnx")], []),
         }
+
+    def _command(self, name: str, files: list[PathLike], flags: list[str]) -> str:
+        words = [f"./{file}" if str(file).startswith("-") else str(file) for file in files]
+        dialect = ["--dialect", self.dialect] if self.dialect else []
+        return f"darknet-py {name} {shlex.join([*words, *flags, *dialect])}"
+
+
+class Start(NamedTuple):
+    """The weights that training starts from."""
+
+    weights: str | None
+    classes: int | None  # that they were trained for, if they are a whole detector's
 
 
 def new_project(
     dataset: PathLike,
-    model: PathLike = "yolov2-tiny",
+    model: PathLike | None = None,
     out: PathLike | None = None,
     *,
     weights: PathLike | None = None,
     scratch: bool = False,
     seed: int = 0,
-    dialect: str | None = None,
+    dialect: DialectName | None = None,
     overrides: Overrides | None = None,
-    **importing: Any,
+    names: PathLike | Sequence[str] | None = None,
+    valid_share: float = 0.2,
+    images: PathLike | None = None,
+    format: Format | None = None,
+    resplit: bool = False,
 ) -> Project:
-    """Import `dataset` into `out`, and write obj.cfg: `model`, an official name or a cfg, adapted to it.
+    """Import a dataset, and write obj.cfg: a model's cfg, fitted to it.
 
-    Training starts from `weights`, or else the official model's or those beside the cfg, unless `scratch`.
-    `overrides` go into the cfg, and the other arguments to `import_dataset`. No file is ever replaced.
+    Run again, it refreshes the project. An existing obj.cfg is kept, but for `overrides` and the number of classes.
+
+    Args:
+        dataset: A folder, a zip, or one data.yaml, .data, json or XML file.
+        model: An official detector's name or a cfg. By default the project's own, or else yolov2-tiny.
+        out: The project's folder; by default the dataset's and the model's names, in the working directory.
+        weights: What training starts from; by default the official model's, or those beside the cfg.
+        scratch: Start from random weights.
+        seed: Of the drawn split and the anchors.
+        dialect: Which Darknet's rules to follow; by default that of the cfg and the weights.
+        overrides: Keys to write into the cfg, such as `{"net.width": 320}`.
+        names: The classes to keep, in order: a list, or a file with one a line.
+        valid_share: The share of the images that is drawn for validation, if the dataset has no split of its own.
+        images: The folder of the images, if the annotations do not lead to it.
+        format: The annotations to take, where there are several kinds.
+        resplit: Draw a split even if the dataset has one.
+
+    Returns:
+        The project's files, and the commands that train, score and export it.
     """
     if scratch and weights:
         raise DarknetError("Give weights to start from, or --scratch, but not both.")
     overrides = overrides or {}
-    network = Network(read_cfg(official.cfg_file(model), overrides), dialect)
-    _require_adaptable(network)
-    source = network.config.path
-    out = Path(out or f"{Path(os.path.abspath(dataset)).stem}-{base_name(source)}")  # noqa: PTH100
+    if out is None:
+        out = f"{normalised(find(dataset)).stem}-{base_name(official.cfg_file(model or DEFAULT_MODEL))}"
+    out = output_path(out)
     cfg = out / "obj.cfg"  # so that commands without a .data file find obj.names beside it
-    if os.path.lexists(cfg):
-        raise DarknetError(f"{out}: there is a project here already. Choose another folder with --out.")
-    start = None if scratch else weights or official.model_name(model) or locate(source.with_suffix(".weights"))
-    trained_classes = _trained_classes(network, start) if start else None
+    has_cfg = os.path.lexists(cfg)
+    if has_cfg:
+        _require_own_cfg(cfg, model)
+    record = read_record(out)
+    earlier = record.model if record and has_cfg else {}
+    dialect = dialect or earlier.get("dialect")
 
-    path = import_dataset(dataset, out, seed=seed, **importing)
-    data = read_data(path)
+    model_cfg = cfg if has_cfg else official.cfg_file(model or DEFAULT_MODEL)
+    network = Network(read_cfg(model_cfg, overrides), dialect)
+    recipe.require_adaptable(network)
+    if scratch:
+        start = Start(None, None)
+    elif earlier and not weights:
+        start = Start(_stored_weights(earlier["weights"], out), earlier["classes"])
+    else:
+        start = _start(network, weights or _weights_of(model or _model_of(cfg) or DEFAULT_MODEL))
+
+    data_path = import_dataset(
+        dataset, out, names=names, valid_share=valid_share, seed=seed, images=images, format=format, resplit=resplit
+    )
+    data = read_data(data_path)
     classes = data.classes or 1
     samples = box_samples(data, "train", classes)
-    changes = {
-        **class_overrides(network, classes),
-        **_anchors(network, samples, classes, seed),
-        **_schedule(network, len(samples) * (EPOCHS if start else SCRATCH_EPOCHS), len(samples), overrides),
-        **_scales(network),
-        **overrides,
-    }
-    text = (
-        f"# Made by `darknet-py new` from {' '.join(source.name.split())}, with new classes, filters, anchors, batch "
-        f"and schedule.\n# The comments below are that file's.\n\n{network.config.edited(changes)}"
+    if has_cfg:
+        text = _refreshed_cfg(network, samples, classes, overrides)
+    else:
+        pretrained = start.weights is not None
+        text = recipe.fitted_cfg(network, samples, classes, pretrained=pretrained, seed=seed, overrides=overrides)
+    net = Network(parse(text, cfg), dialect).options  # proves the cfg before it is written
+    if not has_cfg:
+        write_text(cfg, text)
+    elif text != network.config.text:
+        _replace_cfg(cfg, text)
+    _remember(out, start, dialect)
+    return Project(
+        data_path, cfg, start.weights, start.classes == classes, dialect, classes, net.batch, net.max_batches
     )
-    net = Network(parse(text, cfg)).options  # proves the cfg before it is written
-    write_new({cfg: text})
-    start_name = os.fspath(start) if start else None
-    return Project(path, cfg, start_name, trained_classes == classes, dialect, classes, net.batch, net.max_batches)
 
 
-def _require_adaptable(network: Network) -> None:
-    if not network.box_heads:
-        raise DarknetError(f"{network.config.path}: this is not a detector. Start from one, such as yolov2-tiny.")
-    for head in network.box_heads:
-        for key in {"tree", "map"} & head.section.entries.keys():
-            raise head.error(f"its {key} ties it to its own classes. Start from another model, such as yolov2.", key)
-    network.require_trainable()
-    class_overrides(network, 1)
+def _require_own_cfg(cfg: Path, model: PathLike | None) -> None:
+    if not is_project(cfg.parent):
+        raise DarknetError(f"{cfg.parent}: it has an obj.cfg, but is no project. Choose another folder with --out.")
+    made_from = _model_of(cfg)
+    if model and made_from and base_name(official.cfg_file(model)) != made_from:
+        raise DarknetError(
+            f"{cfg}: it was made from {made_from}. For {model}, choose another folder with --out, or remove this file."
+        )
 
 
-def _trained_classes(network: Network, weights: PathLike) -> int | None:
-    """The class count of full weights. A file is loaded, to refuse a wrong one and to settle the dialect."""
+def _model_of(cfg: Path) -> str | None:
+    """The name of the model that an existing obj.cfg says it was made from."""
+    return recipe.made_from(read_cfg(cfg).text) if cfg.exists() else None
+
+
+def _weights_of(model: PathLike) -> PathLike | None:
+    return official.model_name(model) or locate(Path(model).with_suffix(".weights"))
+
+
+def _start(network: Network, weights: PathLike | None) -> Start:
+    """A file is loaded, to refuse a wrong one and to settle the dialect. Official weights need no download yet."""
+    if not weights:
+        return Start(None, None)
     if name := official.model_name(weights):
-        entry = official.MODELS[name]
-        return Network(read_cfg(official.cfg_file(name))).classes if entry.fit else None
-    path = official.weights_file(weights)
-    classes = classes_that_fit(network, path)
-    load_for_training(network, path)
-    return classes
+        is_whole_detector = official.MODELS[name].fit is not None
+        classes = Network(read_cfg(official.cfg_file(name))).classes if is_whole_detector else None
+    else:
+        path = official.weights_file(weights)
+        classes = classes_that_fit(network, path)
+        load_for_training(network, path)
+    return Start(os.fspath(weights), classes)
 
 
-def _anchors(network: Network, samples: Samples, classes: int, seed: int) -> dict[str, object]:
-    heads = sorted((head for head in network.heads if isinstance(head, AnchoredHead)), key=lambda head: min(head.mask))
-    if not heads:
-        return {}
-    # Masks are dealt again, since some cfgs leave an anchor out, and boxes nearest to that one would never be learnt.
-    masked = all("mask" in head.section.entries for head in heads)
-    anchors = anchors_for(network, samples, sum(len(head.mask) for head in heads) if masked else None, seed)
-    digits = 4 if isinstance(heads[-1], Region) else 0
-    text = ", ".join(f"{w:.{digits}f},{h:.{digits}f}" for w, h in anchors.clip(min=10.0**-digits))
-    changes: dict[str, object] = {}
-    first = 0
-    for head in heads:
-        changes[f"{head.index}.anchors"] = text
-        if masked:
-            changes[f"{head.index}.num"] = len(anchors)
-            changes[f"{head.index}.mask"] = list(range(first, first := first + len(head.mask)))
-        if "counters_per_class" in head.section.entries:
-            counts = np.bincount(samples.rows[:, 0].astype(int), minlength=classes)
-            changes[f"{head.index}.counters_per_class"] = counts.tolist()
-    return changes
+def _stored_weights(stored: str | list[str] | None, out: Path) -> str | None:
+    if isinstance(stored, list):
+        return str(located(stored, out.resolve()) or stored[-1])
+    return stored
 
 
-def _scales(network: Network) -> dict[str, object]:
-    """pjreddie's random=1 trains at 320 to 608 pixels whatever the cfg says, which spoils other sizes."""
-    sides = network.options.width, network.options.height
-    if not network.dialect.fixed_scales or all(320 <= side <= 608 for side in sides):
-        return {}
-    return {
-        f"{head.index}.random": 0
-        for head in network.box_heads
-        if head.options.random and head.section.name != "detection"
-    }
+def _remember(out: Path, start: Start, dialect: DialectName | None) -> None:
+    """Keep what a later `new` needs to print the same commands."""
+    record = read_record(out)
+    assert record
+    weights: str | list[str] | None = start.weights
+    if start.weights and not official.model_name(start.weights):
+        weights = places(normalised(locate(start.weights) or start.weights), out.resolve())
+    model = {"weights": weights, "classes": start.classes, "dialect": dialect}
+    if model != record.model:
+        record.model = model
+        write_text(out / RECORD, record.text())
 
 
-def _schedule(network: Network, to_see: int, images: int, overrides: Overrides) -> dict[str, object]:
-    """The batch, and a rate that warms up and then falls twice. They follow a batch or length that the user set."""
-    net = network.options
-    batch = net.batch if "net.batch" in overrides else 16 if images < 2000 else 64
-    iterations = 100 * math.ceil(max(to_see, LEAST_IMAGES) / batch / 100)
-    iterations = net.max_batches if "net.max_batches" in overrides else iterations
-    most = min(max(MINI_BATCH_OUTPUTS // sum(layer.shape.size for layer in network.context.layers), 2), 16)
-    # [yolo] heads add up many matches for each box, and on crowded images a small batch diverges at the full rate.
-    fastest = 0.001 * min(batch / 64, 1) if any(isinstance(head, Yolo) for head in network.heads) else 0.001
-    return {
-        "net.batch": batch,
-        "net.subdivisions": batch // max(size for size in range(1, most + 1) if batch % size == 0),
-        "net.learning_rate": np.format_float_positional(min(net.learning_rate, fastest), precision=8),
-        "net.burn_in": min(max(iterations // 10, 100), 1000, iterations // 2),
-        "net.max_batches": iterations,
-        "net.policy": "steps",
-        "net.steps": [iterations * 8 // 10, iterations * 9 // 10],
-        "net.scales": [0.1, 0.1],
-    }
+def _refreshed_cfg(network: Network, samples: Samples, classes: int, overrides: Overrides) -> str:
+    changes = {} if network.classes == classes else recipe.class_changes(network, samples, classes)
+    return network.config.edited({**changes, **overrides})
+
+
+def _replace_cfg(cfg: Path, text: str) -> None:
+    """The earlier cfg is kept, since the weights that were trained with it need it."""
+    aside = next(path for number in count(1) if not (path := cfg.with_name(f"obj.{number}.cfg")).exists())
+    write_text(aside, read_cfg(cfg).text)
+    write_text(cfg, text)
+    notice(f"it has new classes or settings. Earlier weights go with {aside}.", "cfg-changed", Place(cfg))

@@ -10,15 +10,15 @@ from tqdm import tqdm
 from darknet_py._utils import limits
 from darknet_py._utils.downloads import download
 from darknet_py._utils.files import PathLike, atomic, explained, read_lines
-from darknet_py.datasets.importing import difficult_files
 from darknet_py.datasets.importing.annotations import Annotated, label_texts, placed
-from darknet_py.datasets.importing.voc_xml import read_voc
+from darknet_py.datasets.importing.readers.voc import read_voc
+from darknet_py.datasets.importing.store import difficult_files
 from darknet_py.datasets.writing import as_lines, holds, write_new
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.formats.data import read_names
-from darknet_py.formats.paths import PACKAGED
-from darknet_py.notices import Remarks, notice
-from darknet_py.official import PJREDDIE
+from darknet_py.formats.paths import PACKAGED, output_path
+from darknet_py.notices import Remarks, log
+from darknet_py.official import PJREDDIE_URLS
 
 OXFORD = "https://thor.robots.ox.ac.uk/pascal/VOC/voc{year}/{file}"
 
@@ -38,8 +38,17 @@ ARCHIVES = [
 
 
 def prepare_voc(folder: PathLike = "data/voc") -> Path:
-    """Download, check, unpack and convert whatever `folder` still lacks. Returns the voc.data written there."""
-    root, remarks = Path(folder).absolute(), Remarks()
+    """Download, check, unpack and convert whatever of PASCAL VOC a folder still lacks.
+
+    Args:
+        folder: Where the archives, the images and the lists go.
+
+    Returns:
+        The path of the voc.data that is written there.
+    """
+    folder = output_path(folder)
+    root = folder.absolute()
+    remarks = Remarks()
     names = read_names(PACKAGED / "voc.names")
     numbers = {name: number for number, name in enumerate(names)}
     files: dict[Path, str] = {}
@@ -59,7 +68,8 @@ def prepare_voc(folder: PathLike = "data/voc") -> Path:
                 difficult[year / "difficult" / item.image.name] = hard
 
     lists = {"train": root / "train.txt", "valid": root / "2007_test.txt", "difficult": root / "2007_difficult.txt"}
-    files[lists["train"]], files[lists["valid"]] = as_lines(listed["trainval"]), as_lines(listed["test"])
+    files[lists["train"]] = as_lines(listed["trainval"])
+    files[lists["valid"]] = as_lines(listed["test"])
     files |= difficult_files(lists["difficult"], difficult)
     options = [f"{key} = {path}" for key, path in lists.items() if path in files]
     files[root / "voc.data"] = as_lines(
@@ -67,8 +77,10 @@ def prepare_voc(folder: PathLike = "data/voc") -> Path:
     )
     write_new(files)
     remarks.tell()
-    notice(f"PASCAL VOC is ready: {len(listed['trainval']):,} images to train on, {len(listed['test']):,} to test on.")
-    return Path(folder) / "voc.data"
+    log.info(
+        f"PASCAL VOC is ready: {len(listed['trainval']):,} images to train on, {len(listed['test']):,} to test on."
+    )
+    return folder / "voc.data"
 
 
 def _annotated(archive: Archive, root: Path, year: Path, remarks: Remarks) -> list[Annotated]:
@@ -82,7 +94,8 @@ def _annotated(archive: Archive, root: Path, year: Path, remarks: Remarks) -> li
         _unpack(_fetched(archive, root), root)
     items = []
     for image, xml in tqdm(pairs(), f"VOC {archive.year} {archive.image_set}", disable=None, leave=False):
-        if not (voc := read_voc(xml)):
+        voc = read_voc(xml)
+        if not voc:
             raise DarknetError(f"{xml}: this is not a VOC annotation. Remove it, and it will be unpacked again.")
         if item := placed(Annotated(image, xml, voc.boxes), voc.size, remarks):
             items.append(item)
@@ -94,7 +107,7 @@ def _fetched(archive: Archive, root: Path) -> Path:
 
     path = root / archive.file
     if not path.exists():
-        addresses = [OXFORD.format(**archive._asdict()), *(address.format(archive.file) for address in PJREDDIE)]
+        addresses = [OXFORD.format(**archive._asdict()), *(address.format(archive.file) for address in PJREDDIE_URLS)]
         return download(path, addresses, f"md5:{archive.md5}")
     with explained(path, "read it"):
         if (found := pooch.file_hash(str(path), "md5")) != archive.md5:
@@ -104,7 +117,7 @@ def _fetched(archive: Archive, root: Path) -> Path:
 
 def _unpack(path: Path, root: Path) -> None:
     """Only what detection needs, and never over a file that exists."""
-    notice(f"Unpacking {path}")
+    log.info(f"Unpacking {path}")
     try:
         with explained(path, "read it"), tarfile.open(path) as tar:
             members = [(member, PureWindowsPath(member.name)) for member in tar]  # which knows both slashes, and drives

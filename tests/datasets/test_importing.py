@@ -2,14 +2,12 @@
 
 import hashlib
 import io
-import json
 import shutil
 import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from darknet_py import DarknetError
 from darknet_py.boxes import to_xyxy
@@ -19,49 +17,8 @@ from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.data import read_data, read_list, read_names
 from darknet_py.formats.labels import find_labels, read_labels
 from darknet_py.images.io import read_image
+from support.annotating import CAT, annotate, coco, element, picture, stems, texts, xml
 from support.helpers import run, serving, write
-
-CAT = "0 0.200000 0.400000 0.200000 0.400000\n"  # the default box, in the default picture
-
-
-def picture(path, size=(100, 50), turn=1):
-    """Black, but for the default box."""
-    image, exif = Image.new("L", size), Image.Exif()
-    image.paste(255, (10, 10, 30, 30))
-    exif[274] = turn
-    image.save(write(path, ""), exif=exif)
-
-
-def element(name="cat", box=(11, 11, 31, 31), extra=""):
-    edges = "".join(f"<{edge}>{value}</{edge}>" for edge, value in zip(("xmin", "ymin", "xmax", "ymax"), box))
-    return f"<object>{extra}<name>{name}</name><bndbox>{edges}</bndbox></object>"
-
-
-def xml(objects=None, size=(100, 50), head=""):
-    sides = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
-    return f"<annotation>{head}{sides}{element() if objects is None else objects}</annotation>"
-
-
-def annotate(stem, text=None, **options):
-    picture(f"{stem}.jpg", **options)
-    write(f"{stem}.xml", text or xml())
-
-
-def coco(names=("a.jpg",), **changes):
-    document = {
-        "categories": [{"id": 7, "name": "dog"}, {"id": 3, "name": "cat"}],
-        "images": [{"id": i, "file_name": name, "width": 100, "height": 50} for i, name in enumerate(names)],
-        "annotations": [{"image_id": i, "category_id": 3, "bbox": [10, 10, 20, 20]} for i in range(len(names))],
-    }
-    return json.dumps(document | changes)
-
-
-def texts(folder):
-    return {path.stem: path.read_text() for path in Path(folder).glob("*.txt")}
-
-
-def stems(path):
-    return [image.stem for _, image in read_list(path)]
 
 
 def test_bccd_gives_the_known_labels_and_its_own_split(shared):
@@ -98,7 +55,7 @@ def test_coco_agrees_with_pycocotools(shared, names):
         for folder, crowd in (("labels", False), ("difficult", True)):
             rows = read_labels(f"out/{folder}/{image['id']:012}.txt").rows
             objects = reference.loadAnns(reference.getAnnIds(image["id"], iscrowd=crowd))
-            assert [ids[int(label)] for label in rows[:, 0]] == [entry["category_id"] for entry in objects]
+            assert [ids[int(number)] for number in rows[:, 0]] == [entry["category_id"] for entry in objects]
             boxes = np.reshape([entry["bbox"] for entry in objects], (-1, 4))
             boxes[:, 2:] += boxes[:, :2]
             np.testing.assert_allclose(to_xyxy(rows[:, 1:]) * ([image["width"], image["height"]] * 2), boxes, atol=0.02)
@@ -127,11 +84,11 @@ def test_nothing_is_replaced_and_the_source_is_only_read():
     annotate("src/a"), annotate("src/b")
     before = sorted(Path("src").rglob("*"))
     import_dataset("src", "out"), import_dataset("src", "out")
-    write("out/labels/a.txt", "corrected")
-    Path("out/labels/b.txt").unlink()
-    with pytest.raises(DarknetError, match=r"a\.txt: it exists with other contents"):
-        import_dataset("src", "out")
-    assert texts("out/labels") == {"a": "corrected"}
+    for name in ("labels/a.txt", "JPEGImages/a.jpg", "obj.names", "obj.data", "train.txt"):
+        mine = write(f"other-{Path(name).name}/{name}", "mine")
+        with pytest.raises(DarknetError, match="it exists with other contents"):
+            import_dataset("src", mine.parts[0])
+        assert [path for path in Path(mine.parts[0]).rglob("*") if path.is_file()] == [mine]
     with pytest.raises(DarknetError, match="would write into the source"):
         import_dataset("src", "src")
     assert sorted(Path("src").rglob("*")) == before
@@ -143,15 +100,19 @@ def test_an_earlier_import_within_the_source_is_not_imported():
     assert texts("src/second/labels") == {"a": CAT}
 
 
-def test_copies_where_links_are_impossible(monkeypatch):
+@pytest.mark.parametrize("missing", [["symlink_to"], ["symlink_to", "hardlink_to"]])
+def test_where_links_are_impossible(monkeypatch, missing):
     def refuse(*arguments):
         raise OSError("no privilege")
 
-    monkeypatch.setattr(Path, "symlink_to", refuse)
+    for method in missing:
+        monkeypatch.setattr(Path, method, refuse)
     annotate("src/a")
     import_dataset("src", "out"), import_dataset("src", "out")
-    assert not Path("out/images/a.jpg").is_symlink()
-    assert Path("out/images/a.jpg").read_bytes() == Path("src/a.jpg").read_bytes()
+    Path("src/a.jpg").unlink(), picture("src/a.jpg", (200, 100))
+    import_dataset("src", "out")
+    assert not Path("out/JPEGImages/a.jpg").is_symlink()
+    assert Path("out/JPEGImages/a.jpg").read_bytes() == Path("src/a.jpg").read_bytes()
 
 
 @pytest.mark.parametrize("layout", ["{split}/{kind}", "{kind}/{split}"])
@@ -204,7 +165,7 @@ def test_xml_as_tools_write_it(text):
 def test_boxes_on_the_stored_pixels_turn_with_the_image(turn):
     annotate("src/a", turn=turn)
     import_dataset("src", "out")
-    rows, columns = np.nonzero(read_image("out/images/a.jpg")[..., 0] > 128)
+    rows, columns = np.nonzero(read_image("out/JPEGImages/a.jpg")[..., 0] > 128)
     box = to_xyxy(read_labels("out/labels/a.txt").rows[:, 1:])[0] * [50, 100, 50, 100]
     np.testing.assert_allclose(box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=1e-3)
 
@@ -233,7 +194,7 @@ def test_names_pick_and_order_the_classes(notices):
         ("a.xml", "<annotation>\n<object>", r"a\.xml:2: this is not valid XML"),
         ("a.xml", '<!DOCTYPE a [<!ENTITY b "cat">]>' + xml(element("&b;")), "entities are refused"),
         ("a.xml", xml(element(box=(1, 2, "nan", 4))), "object 1: a box needs four numbers"),
-        ("a.xml", xml(element("")), "has no <name>"),
+        ("a.xml", xml(element("")), "has no class name"),
         ("a.xml", xml(element("照片")).encode("gbk"), "not in UTF-8"),
         ("b.xml", xml(), "no annotated image is in"),
         ("a.json", coco()[:-9], r"a\.json:1: this is not valid json"),
@@ -241,10 +202,10 @@ def test_names_pick_and_order_the_classes(notices):
         ("a.json", coco(categories=[]), r"annotations\[0\]: its category_id 3 is not defined"),
         ("a.json", coco(images=[{"id": []}]), "needs id and file_name"),
         ("a.json", coco(annotations=[{"image_id": 0, "category_id": 3}]), "four numbers"),
-        ("a.json", coco(["a.jpg", "a.jpg"]), "has already"),
+        ("a.json", coco(images=[{"id": n, "file_name": "a.jpg"} for n in (0, 1)]), "other boxes than"),
         ("a.txt", "0 50 20 10 10", r"a\.txt:1: 50 looks like pixels"),
         ("a.txt", "9999999 .5 .5 .1 .1", "it has class 9999999"),
-        ("notes.json", "{}", "no images with COCO json, VOC XML or Darknet labels"),
+        ("notes.json", "{}", "no annotated images here"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -71,9 +71,9 @@ def test_the_split_follows_the_seed(shared):
     assert valid("a", 1) == valid("b", 1) != valid("c", 2)
 
 
-def test_a_project_is_never_overwritten(shared):
+def test_a_strangers_cfg_is_never_overwritten(shared):
     write("p/obj.cfg", "mine")
-    assert "a project here already" in run("new", shared / "data/yolo-mark", "--out", "p", status=1).err
+    assert "but is no project" in run("new", shared / "data/yolo-mark", "--out", "p", status=1).err
     assert [path.read_text() for path in Path("p").iterdir()] == ["mine"]
 
 

@@ -1,64 +1,79 @@
 """Which images train and which validate: as the dataset says or, failing that, by a seeded draw."""
 
 import random
-import re
 from pathlib import Path
+from typing import NamedTuple
 
-from darknet_py._utils import limits
-from darknet_py._utils.files import read_lines
 from darknet_py.datasets.importing.annotations import Annotated
-from darknet_py.datasets.importing.folder import Folder
-from darknet_py.notices import Remarks
-
-Splits = dict[str, list[Annotated]]  # train, valid and test
-# An image in several lists takes the first.
-WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "valid"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "trainval": "train",
-}
+from darknet_py.datasets.importing.reading import Dataset, Reading
+from darknet_py.datasets.importing.words import Split, split_names
 
 
-def given_splits(items: list[Annotated], folder: Folder, remarks: Remarks) -> Splits:
-    """By VOC's ImageSets, by lists such as train.txt, or by the names of folders and json files."""
-    lists = [path for word in WORDS for path in folder.ending(f"{word}.txt") if path.stem.lower() == word]
-    image_sets = [path for path in lists if path.parts[-3:-1] == ("ImageSets", "Main")]
-    others = [path for path in lists if "ImageSets" not in path.parts[:-2] and not folder.image(path.stem, path)]
-    listed: dict[Path | None, str] = {}
-    for path in image_sets or others:
-        for _, line in read_lines(path, limits.LIST_BYTES):
-            listed.setdefault(folder.image(line, path), WORDS[path.stem.lower()])
+class StatedSplit(NamedTuple):
+    splits: dict[Path, Split]  # of each image that the dataset puts in one
+    origin: str  # what states it, for the summary
+    exhaustive: bool  # other images are not meant to be used
 
-    splits: Splits = {"train": [], "valid": [], "test": []}
-    only_listed = image_sets and any(item.image in listed for item in items)
+    @property
+    def is_usable(self) -> bool:
+        return {"train", "valid"} <= set(self.splits.values())
+
+
+def stated_split(reading: Reading, dataset: Dataset) -> StatedSplit:
+    """By the annotations themselves, by the dataset's lists, or by the names of folders and json files."""
+    lists = dataset.lists
+    named = _by_name(list(reading.items.values()), dataset)
+    stated = reading.splits or lists.splits
+    stated = {image: split for image, split in stated.items() if image in reading.items}
+    # VOC 2012 labels the images outside its lists for other tasks, and only in part.
+    is_voc = bool(stated and not reading.splits and lists.image_sets and lists.lists[0] in lists.image_sets)
+    if not stated:
+        origin = "the names of its folders and files"
+    elif reading.splits:
+        origin = str(reading.splits_from)
+    else:
+        origin = ", ".join(dict.fromkeys(path.name for path, _ in lists.lists))
+
+    splits = stated if is_voc else dict.fromkeys(reading.items, "train") | named | stated
+    present = set(splits.values())
+    if "test" in present and (is_voc or "valid" not in present):  # VOC's custom: train on trainval, score on test
+        splits = {image: "valid" if split == "test" else "train" for image, split in splits.items()}
+    return StatedSplit(splits, origin, is_voc)
+
+
+def _by_name(items: list[Annotated], dataset: Dataset) -> dict[Path, Split]:
+    """The split that a name such as val2017 or instances_train.json gives. The innermost name counts."""
+    source = dataset.source
+    names = {}
     for item in items:
-        if only_listed and item.image not in listed:  # VOC 2012 labels these for other tasks, and only in part
-            remarks.add("images that ImageSets/Main does not list are left out", item.image)
-        else:
-            splits[listed.get(item.image) or _named(item, folder.root)].append(item)
-    if splits["test"] and (only_listed or not splits["valid"]):  # VOC's custom: train on trainval, score on test
-        return {"train": splits["train"] + splits["valid"], "valid": splits["test"], "test": []}
-    return splits
+        image_folders = item.image.parts[len(source.image_root.parts) : -1]
+        label_folders = item.origin.parts[len(source.root.parts) : -1]
+        is_sidecar = item.origin.stem in (item.image.stem, item.image.name)
+        file = [] if is_sidecar else [item.origin.stem]
+        names[item.image] = (*file, *reversed(image_folders), *reversed(label_folders))
+    known = split_names({name for own in names.values() for name in own})
+    found = {}
+    for image, own in names.items():
+        if name := next((name for name in own if name in known), None):
+            found[image] = known[name]
+    return found
 
 
-def _named(item: Annotated, root: Path) -> str:
-    """The split that a name such as val2017 or instances_train.json gives."""
-    names = item.image.parent.parts[len(root.parts) :][::-1]
-    if item.origin.suffix.lower() == ".json":
-        names = (item.origin.stem, *names)
-    words = (word for name in names for word in re.findall("[a-z]+", name.lower()))
-    return next((WORDS[word] for word in words if word in WORDS), "train")
+def drawn_split(new: list[Path], present: list[Split], valid_share: float, seed: int) -> dict[Path, Split]:
+    """Draw so many of the new images for validation that the whole comes nearest to `valid_share`.
 
+    Any share between 0 and 1 leaves an image on each side, if there are two.
 
-def drawn_splits(items: list[Annotated], valid_share: float, seed: int) -> Splits:
-    """Any share between 0 and 1 leaves an image on each side, if there are two."""
-    count = round(valid_share * len(items))
+    Args:
+        new: The images that have no split yet.
+        present: The split of each image that has one.
+        valid_share: From 0 to 1.
+        seed: Of the draw.
+    """
+    total = len(new) + len(present)
+    wanted = round(valid_share * total)
     if 0 < valid_share < 1:
-        count = min(max(count, 1), len(items) - 1)
-    drawn = set(random.Random(seed).sample(range(len(items)), count))
-    return {
-        "train": [item for index, item in enumerate(items) if index not in drawn],
-        "valid": [items[index] for index in sorted(drawn)],
-        "test": [],
-    }
+        wanted = min(max(wanted, 1), total - 1)
+    count = min(max(wanted - present.count("valid"), 0), len(new))
+    drawn = set(random.Random(seed).sample(range(len(new)), count))
+    return {image: "valid" if index in drawn else "train" for index, image in enumerate(new)}

@@ -1,0 +1,105 @@
+"""Which file names the class numbers of Darknet labels."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from darknet_py.datasets.importing.annotations import one_line
+from darknet_py.datasets.importing.reading import Dataset
+from darknet_py.datasets.importing.source import NAMES_SUFFIXES, YAML_SUFFIXES, Source, suffix_of
+from darknet_py.errors import DarknetError
+from darknet_py.formats.data import read_names
+from darknet_py.notices import Remarks
+
+NAMES_FILES = ("classes.txt", "labels.txt", "names.txt", "obj.names.txt")
+Names = dict[Path, list[str]]  # by file
+
+
+def is_names_file(path: Path) -> bool:
+    return suffix_of(path.name) in NAMES_SUFFIXES or path.name.lower() in NAMES_FILES
+
+
+def names_files(source: Source, folders: set[Path]) -> Names:
+    """The names files of the dataset, and of label `folders` that lie outside it."""
+    nearby = [path for folder in sorted(folders) if not source.holds(folder) for path in source.listing(folder).files]
+    if source.is_folder:
+        nearby += source.side_files(".txt", *NAMES_SUFFIXES, *YAML_SUFFIXES)
+    else:
+        nearby += [path for folder in sorted(folders) for path in source.listing(folder).files]
+    found = {}
+    for path in nearby:
+        if suffix_of(path.name) in YAML_SUFFIXES or path.name.lower() == "labels.txt":
+            with suppress(DarknetError):  # most of these are about something else
+                found[path] = _read(path)
+        elif is_names_file(path):
+            found[path] = _read(path)
+    return found
+
+
+def _read(path: Path) -> list[str]:
+    return [one_line(name) for name in read_names(path)]
+
+
+def names_of_folders(
+    folders: set[Path], stated: Names, dataset: Dataset, remarks: Remarks
+) -> dict[Path, tuple[Path, list[str]]]:
+    """For each folder of labels, the file that names its classes, and those names.
+
+    A file counts if a data.yaml or a .data file states it, or if it lies in the folder or above it. Others count only
+    if there is none of these. Two that count and disagree are an error, unless the user's names are those of one.
+    """
+    source = dataset.source
+    stated = stated or {path: _read(path) for path in dataset.lists.stated_in_data_files("names")}
+    found = names_files(source, folders)
+    if stated:  # a data.yaml that is not the one being read has no say
+        found = {path: names for path, names in found.items() if suffix_of(path.name) not in YAML_SUFFIXES}
+    by_folder: dict[Path, Names] = defaultdict(dict)
+    for path, names in found.items():
+        by_folder[path.parent][path] = names
+    distinct = {path: list(names) for names, path in {tuple(names): path for path, names in found.items()}.items()}
+
+    chosen = {}
+    for folder in sorted(folders):
+        near = {path: names for above in (folder, *folder.parents) for path, names in by_folder.get(above, {}).items()}
+        if stated:
+            # Other spellings do no harm, but a name with another number does. A file that the user named has its way.
+            near = {path: names for path, names in near.items() if source.is_folder and _renumbers(names, stated)}
+        if candidates := (stated | near) or distinct:
+            chosen[folder] = _agreed(candidates, list(dataset.names))
+
+    taken = {tuple(names) for _, names in chosen.values()}
+    for path, names in found.items():
+        if tuple(names) not in taken:
+            remarks.add("files with other class names are passed over", path)
+    return {folder: (path, _distinct(names)) for folder, (path, names) in chosen.items()}
+
+
+def _renumbers(names: list[str], stated: Names) -> bool:
+    numbers = {name: number for own in stated.values() for number, name in enumerate(own)}
+    return names not in stated.values() and any(
+        numbers.get(name, number) != number for number, name in enumerate(names)
+    )
+
+
+def _agreed(candidates: Names, given: list[str]) -> tuple[Path, list[str]]:
+    """The longest of lists that start alike, as when classes were added later."""
+    longest = max(candidates, key=lambda path: len(candidates[path]))
+    for path, names in candidates.items():
+        if names != candidates[longest][: len(names)]:
+            if picked := next((path for path, names in candidates.items() if names == given), None):
+                return picked, given
+            raise DarknetError(
+                f"{longest} and {path} name the classes differently. Remove the wrong one, or give the right one "
+                "with --names."
+            )
+    return longest, candidates[longest]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """Classes go by name from here on, so two of one name become `crane` and `crane (2)`."""
+    seen: Counter[str] = Counter()
+    found = []
+    for name in names:
+        seen[name] += 1
+        found.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return found

@@ -1,0 +1,90 @@
+"""Projects from 0.1.1, which kept copies of the labels and no record of their source.
+
+Their links show where the images are, and the annotations lie at or above that folder.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from darknet_py.datasets.importing.annotations import Annotated
+from darknet_py.datasets.importing.index import Entry, Index, darknet_suffix, digest, fingerprint, key_of
+from darknet_py.datasets.importing.source import normalised, portable
+from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES, Changes, link_name, list_lines, text_of
+from darknet_py.datasets.importing.words import names_a_split, topic
+from darknet_py.notices import Remarks
+
+SET_ASIDE = "labels-before-upgrade"
+
+
+def _links(project: Path) -> Iterator[tuple[Path, Entry]]:
+    """Each listed image's link, and an entry for it."""
+    for split, line in list_lines(project):
+        if name := link_name(line):
+            link = project / portable(line).parent.name / name
+            if os.path.lexists(link):
+                yield link, Entry(link.stem + darknet_suffix(link.suffix), "", split, listed=True)
+
+
+def _target(link: Path) -> Path | None:
+    if not link.is_symlink():
+        return None
+    return normalised(link.parent / str(link.readlink()).removeprefix("\\\\?\\"))
+
+
+def linked_images(project: Path) -> set[Path]:
+    """The source's images that the project's links still lead to."""
+    targets = (_target(link) for link, _ in _links(project))
+    return {target for target in targets if target and target.is_file()}
+
+
+def likely_sources(images: set[Path]) -> list[Path]:
+    """The folder that holds the images, or that which holds it beside the annotations. The outermost comes first."""
+    if not images:
+        return []
+    folder = Path(os.path.commonpath([image.parent for image in images]))
+    found = [folder]
+    while folder.parent != folder and len(found) < 3 and (not topic([folder.name]) or names_a_split(folder.name)):
+        folder = folder.parent
+        found.append(folder)
+    return found[::-1]
+
+
+def index_from_lists(project: Path, root: Path) -> Index:
+    """The split and the link names of a project that has no splits.json."""
+    index = {}
+    real_root = root.resolve()
+    for link, entry in _links(project):
+        target = _target(link)
+        entry.fingerprint = fingerprint(link) if link.is_file() else ""
+        is_inside = target and target.is_relative_to(real_root)
+        key = key_of(target, real_root) if target and is_inside else f"{IMAGES}:{entry.stem}/{(target or link).name}"
+        index[key] = entry
+    return index
+
+
+def homes_from_lists(project: Path) -> list[str]:
+    """The folders that the lists say the project is in."""
+    lines = (line for _, line in list_lines(project) if link_name(line))
+    homes = {line[: -len(f"/{portable(line).parent.name}/{link_name(line)}")] for line in lines}
+    stated = text_of(project / "obj.data") or ""
+    return sorted(home for home in homes if home and (home in stated or Path(home) == project))
+
+
+def settle_label(path: Path, text: str, entry: Entry, item: Annotated, changes: Changes, remarks: Remarks) -> None:
+    """Decide whose edit it is, where a copy of unknown history differs from its source.
+
+    It is the user's, and stays, if only the copy is newer than the project. Otherwise the copy is set aside.
+    """
+    existing = text_of(path)
+    if existing is None or digest(existing) == digest(text):
+        return
+    project = path.parent.parent
+    made = (project / "obj.data").stat().st_mtime_ns
+    if item.origin.stat().st_mtime_ns <= made < path.stat().st_mtime_ns and (project / OLD_IMAGES).is_dir():
+        entry.labels = digest(text)
+        return
+    entry.labels = digest(existing)
+    aside = project / SET_ASIDE / path.name
+    changes.texts[aside] = existing
+    remarks.add("copies of labels that differ from the source's are no longer used, and are kept here", aside)

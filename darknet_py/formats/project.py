@@ -1,0 +1,108 @@
+"""source.json: what a project was made from, so that it can follow its dataset and be moved."""
+
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from darknet_py._utils import limits
+from darknet_py._utils.files import explained, read_text
+from darknet_py.errors import DarknetError
+from darknet_py.formats.cfg import Section
+
+MARK = "# Written by `darknet-py data import`."  # how a project's obj.data starts
+RECORD = "source.json"
+VERSION = 1
+OWN_FILES = {  # by their keys in obj.data
+    "names": "obj.names",
+    "train": "train.txt",
+    "valid": "valid.txt",
+    "test": "test.txt",
+    "difficult": "difficult.txt",
+    "backup": "backup",
+}
+
+
+@dataclass
+class Record:
+    """A place is given as a list of paths to try: one from the project, which survives a move, then an absolute one."""
+
+    source: list[str]
+    images: list[str] = field(default_factory=list)  # if the user named their folder
+    format: str = ""
+    format_asked: bool = False
+    classes: list[str] = field(default_factory=list)  # as the dataset calls them; obj.names may call them otherwise
+    classes_chosen: bool = False  # by the user, so that other classes are left out
+    valid_share: float = 0.2
+    seed: int = 0
+    resplit: bool = False
+    homes: list[str] = field(default_factory=list)  # every folder that the project has been in
+    model: dict[str, Any] = field(default_factory=dict)  # what `new` made the cfg from
+
+    def text(self) -> str:
+        return json.dumps({"darknet_py_project": VERSION, **asdict(self)}, indent=1) + "\n"
+
+
+def read_record(folder: Path) -> Record | None:
+    """None if the folder is no project, or one from 0.1.1."""
+    path = folder / RECORD
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises in a folder that is closed to us
+        return None
+    text = read_text(path, limits.LABEL_BYTES)
+    if "darknet_py_project" not in text:
+        return None
+    try:
+        values = json.loads(text)
+        if values.pop("darknet_py_project") != VERSION:
+            raise DarknetError(f"{path}: a newer darknet-py made this project. Upgrade to open it.")
+        return Record(**values)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise DarknetError(f"{path}: this file is damaged. Remove it, and run `darknet-py new` again.") from None
+
+
+def has_mark(path: Path) -> bool:
+    """Whether this is a .data file that an import wrote."""
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    with explained(path, "read it"), path.open("rb") as file:
+        return MARK.encode() in file.read(len(MARK) + 3)  # an editor may have added a BOM
+
+
+def is_project(folder: Path) -> bool:
+    return has_mark(folder / "obj.data") or read_record(folder) is not None
+
+
+def own_path(folder: Path, name: str) -> str:
+    """How obj.data names one of the project's files.
+
+    Darknet drops the spaces from a value. So in a folder whose path has any, names are bare, and it is run from there.
+    """
+    return name if re.search(r"\s", str(folder)) else str(folder / name)
+
+
+def project_of(data_file: Path) -> tuple[Path, Record] | None:
+    """The folder and the record of the project that a .data file lies in."""
+    folder = data_file.resolve().parent
+    record = read_record(folder)
+    return (folder, record) if record else None
+
+
+def follow_project(section: Section) -> None:
+    """Point the paths in a project's .data file at the folder that it is in now, which a move or a copy changes."""
+    project = project_of(Path(section.place.file))
+    if not project:
+        return
+    folder, record = project
+    for key, entry in section.entries.items():
+        section.entries[key] = entry._replace(value=moved(entry.value, record.homes, folder))
+
+
+def moved(value: str, homes: list[str], folder: Path) -> str:
+    """A value of obj.data, with the project's earlier folders replaced by its present one."""
+    if value in OWN_FILES.values():
+        return str(folder / value)
+    longest_first = sorted({*homes, str(folder)}, key=len, reverse=True)
+    earlier = "|".join(map(re.escape, longest_first))
+    return re.sub(rf"(?<![^\s,])({earlier})[\\/]", lambda _: f"{folder}{os.sep}", value)
