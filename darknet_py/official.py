@@ -25,7 +25,6 @@ from darknet_py.notices import log, notice
 
 # In an address, {} stands for the file's name.
 PJREDDIE_URLS = ("https://data.pjreddie.com/files/{}", "https://pjreddie.com/media/files/{}")
-PJREDDIE = PJREDDIE_URLS  # TRANSITIONAL
 ALEXEYAB_RELEASES = "https://github.com/AlexeyAB/darknet/releases/download/"
 ARCHIVE_URL = "https://web.archive.org/web/20170124044651id_/http://pjreddie.com/media/files/{}"
 HANK_AI_URL = "https://github.com/hank-ai/darknet/releases/download/v2.0/{}"

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from darknet_py import Network
-from darknet_py.datasets.anchors import anchor_quality
+from darknet_py.datasets.anchor_report import calc_anchors
 from darknet_py.datasets.check import check
 from darknet_py.datasets.project import new_project
 from darknet_py.datasets.samples import box_samples
@@ -21,7 +21,7 @@ def test_bccd_becomes_a_yolov2_tiny_project_with_no_download(shared):
     net = network.options
     assert (network.classes, network.layers[14].options.filters) == (3, 40)
     assert (net.batch, net.max_batches, net.burn_in, net.steps) == (16, 1900, 190, (1520, 1710))
-    assert anchor_quality(network, box_samples(read_data("p/obj.data"), "train", 3)) > 0.8
+    assert calc_anchors("p/obj.data", "p/obj.cfg").present_iou > 0.8
     comments = {line for line in (PACKAGED / "yolov2-tiny.cfg").read_text().splitlines() if line.startswith("#")}
     assert comments < set(Path("p/obj.cfg").read_text().splitlines())
     assert check("p/obj.data", "p/obj.cfg").errors == []
