@@ -151,9 +151,3 @@ def anchors_for(network: "Network", samples: Samples, k: int | None = None, seed
     anchors = cluster(sizes, head.options.num if k is None else k, seed)
     tell_repeats(anchors)
     return anchors * anchor_unit(network, head)
-
-
-def anchor_quality(network: "Network", samples: Samples) -> float:
-    """The average IoU, from 0 to 1, between the boxes and the cfg's present anchors."""
-    anchors = present_anchors(network)
-    return average_iou(box_sizes(samples, network.training_fit, input_size(network)), anchors)

@@ -10,6 +10,7 @@ import numpy as np
 
 from darknet_py import official
 from darknet_py.datasets.difficult import difficult_boxes
+from darknet_py.datasets.importing import up_to_date
 from darknet_py.datasets.lists import listed_images
 from darknet_py.datasets.path_labels import classes_of
 from darknet_py.errors import DarknetError, Place, Report, refuse
@@ -103,6 +104,7 @@ def box_samples(
     every_notice: bool = False,
 ) -> Samples:
     """`read_samples` for a detector. Boxes must have one of `classes`, and all-zero ones of `whole_image_classes`."""
+    data = up_to_date(data)
     images, weights = listed_images(data, key, report, every_notice)
     mapped = key == "valid" and bool(data.map)
     rows = []

@@ -12,7 +12,7 @@ from darknet_py.datasets.samples import class_labels
 from darknet_py.errors import DarknetError, Place, Report, refuse
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.data import Data, read_names
-from darknet_py.network import Network
+from darknet_py.network import Network, execution
 from darknet_py.network.weights_io import count_floats
 from darknet_py.notices import notice, redirect_notices
 from darknet_py.transfer import class_overrides, feeders
@@ -50,6 +50,7 @@ def check_start(network: Network, data: Data | None, weights: Path | None, repor
     """
     if weights:
         _check_iterations_left(network, weights, report)
+    _check_something_learns(network, report)
     _check_random_sizes(network, report)
     _check_fit(network, report)
     network.tell_remarks()
@@ -57,6 +58,7 @@ def check_start(network: Network, data: Data | None, weights: Path | None, repor
     if data:
         compare_class_counts(network, data)
         data.section.require_trainable()
+        data.folder("backup")  # refuses a path that this system cannot have
 
 
 def class_names(data: Data, network: Network, names: PathLike | None = None) -> list[str] | None:
@@ -67,6 +69,21 @@ def class_names(data: Data, network: Network, names: PathLike | None = None) -> 
     if network.box_heads:
         return None
     return [label or str(number) for number, label in enumerate(class_labels(data, network.classes))]
+
+
+def first_trained_layer(network: Network) -> int:
+    """The first layer whose weights may change, after those that `stopbackward` or `train_only_bn` freezes."""
+    first = execution.frozen(network.context)
+    for layer in network.context.layers:
+        if layer.options.train_only_bn:
+            first = max(first, layer.index + 1)
+    return first
+
+
+def _check_something_learns(network: Network, report: Report) -> None:
+    trained_layers = network.context.layers[first_trained_layer(network) :]
+    if not any(list(layer.parameters()) for layer in trained_layers):
+        report(network.config.sections[0].error("no layer has weights that may change, so there is nothing to train."))
 
 
 def _check_iterations_left(network: Network, weights: Path, report: Report) -> None:

@@ -33,6 +33,7 @@ def read_validation(data: Data, network: "Network", names: Sequence[str] | None)
 
 def require_scorable(data: Data, samples: Samples, network: "Network", names: Sequence[str] | None) -> None:
     """Raise the error that scoring this network on these samples would raise."""
+    network.require_predictable()
     names = names[: network.classes] if names else [str(number) for number in range(network.classes)]
     if network.box_heads:
         classes = scored_classes(data, names, network.classes)

@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from darknet_py._utils.files import PathLike
 from darknet_py.errors import DarknetError, Place, excerpt
-from darknet_py.formats.coco import Coco, Id, read_coco
+from darknet_py.formats.coco import COCO_CATEGORIES, Coco, Id, read_coco
 from darknet_py.notices import notice
-
-COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 class Ids(NamedTuple):

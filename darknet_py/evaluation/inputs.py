@@ -8,6 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from darknet_py._utils.files import PathLike
+from darknet_py.datasets.importing import up_to_date
 from darknet_py.datasets.lists import listed_images
 from darknet_py.datasets.samples import NO_ROWS, Samples, read_samples
 from darknet_py.datasets.validation import require_truths, scored_classes, scored_rows
@@ -28,7 +29,7 @@ def as_data(data: Data | PathLike) -> Data:
 
 def valid_images(data: Data) -> list[str]:
     """The `valid` images that exist, for work that needs no labels."""
-    images, _ = listed_images(data, "valid")
+    images, _ = listed_images(up_to_date(data), "valid")
     return [str(image) for image in images]
 
 

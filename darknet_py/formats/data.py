@@ -13,6 +13,7 @@ from darknet_py.formats.data_yaml import parse_yaml, yaml_names
 from darknet_py.formats.folders import walk
 from darknet_py.formats.options import AlexeyAB, Factor, Ours, Pjreddie, Positive, TrainingOnly, Unused, read_options
 from darknet_py.formats.paths import find, locate, locate_in, output_path, search_folders
+from darknet_py.formats.project import follow_project
 from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, undecodable_reason
 from darknet_py.notices import notice
 
@@ -107,6 +108,7 @@ def read_data(path: PathLike) -> Data:
     section = config.preamble
     section.name = "data"
     section.place = Place(found)
+    follow_project(section)
     options = read_options(DataOptions, section)
     if options == DataOptions() and not section.training_errors:
         raise DarknetError(f"{found}: this is not a .data file, which has lines such as `names = obj.names`.")

@@ -334,8 +334,7 @@ class Network(nn.Module):
         """
         inputs = self.head_inputs(images)
         heads = self.box_heads
-        if len({head.classes for head in heads}) != 1:
-            raise DarknetError(f"{self.config.path}: detection needs heads, and they must agree on classes.")
+        self._require_same_classes()
         size = (images.shape[3], images.shape[2])
         with torch.autocast(images.device.type, enabled=False):
             parts = [head.decode(x, size) for head, x in zip(heads, inputs)]
@@ -360,16 +359,26 @@ class Network(nn.Module):
 
     def predict(self, images: Tensor) -> tuple[Tensor, ...]:
         """Return what an engine computes: `classify`, or `decode`, but with a WordTree's logits left as they are."""
+        self.require_predictable()
+        if not self.box_heads:
+            return (self.classify(images),)
+        head = self.box_heads[0]
+        if isinstance(head, Region) and head.tree:
+            return head.locate(self.head_inputs(images)[0])
+        return self.decode(images)
+
+    def require_predictable(self) -> None:
+        """Raise the `DarknetError` that `predict` would raise for this cfg, without running it."""
         self.require_decodable()
         heads = self.box_heads
-        if not heads:
-            return (self.classify(images),)
-        with_tree = [head for head in heads if isinstance(head, Region) and head.tree]
-        if not with_tree:
-            return self.decode(images)
         if len(heads) > 1:
-            raise heads[0].error("a network with a tree can have only one head.")
-        return with_tree[0].locate(self.head_inputs(images)[0])
+            if any(isinstance(head, Region) and head.tree for head in heads):
+                raise heads[0].error("a network with a tree can have only one head.")
+            self._require_same_classes()
+
+    def _require_same_classes(self) -> None:
+        if len({head.classes for head in self.box_heads}) != 1:
+            raise DarknetError(f"{self.config.path}: detection needs heads, and they must agree on classes.")
 
     def run(self, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
         """Return the outputs of the `wanted` layers, by number. Layers that none of them needs are not run."""

@@ -131,6 +131,8 @@ def test_notices_do_not_depend_on_the_logger(project, caplog):
         ({}, "net.channels=4", "1 or 3 channels"),
         ({}, "net.max_batches=0", "nothing to train"),
         ({}, "net.policy=steps", "needs steps"),
+        ({}, "convolutional.train_only_bn=1", "no layer has weights that may change"),
+        ({"obj.data": "train=train\nvalid=valid\nbackup=$NO_SUCH_VARIABLE/runs"}, "", "NO_SUCH_VARIABLE"),
         ({"valid/b.txt": ""}, "", "nothing can be scored"),
         ({"train/a.txt": "1 0 0 0 0"}, "", "needs a head with a tree"),
         ({"train/c.heic": "", "train/c.txt": f"0 {BOX}"}, "", "cannot decode .heic"),
@@ -150,6 +152,12 @@ def test_check_and_train_agree(project, files, flag, message):
         assert message in checked.out and message in trained.err
     else:
         assert "mean average precision" in trained.out + trained.err
+
+
+def test_heads_that_cannot_be_scored_together(project):
+    first = "[convolutional] filters=8 [yolo] classes=3 num=1 anchors=32,32"
+    second = "[route] layers=0 [convolutional] filters=7 [yolo] classes=2 num=1 anchors=32,32"
+    only(check("obj.data", write_cfg(f"{first} {second}", net=NET)).errors, "must agree on classes")
 
 
 def test_a_size_that_random_would_draw_later_is_refused(project):
