@@ -13,18 +13,6 @@ from darknet_py.errors import DarknetError
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The device that was asked for, or else CUDA, MPS or the CPU: the first that is there."""
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    name = str(next(kind for kind, count in counts.items() if count) if name is None else name)
-    kind, _, index = (f"cuda:{name}" if name.isdigit() else name).partition(":")
-    if kind not in counts or (index and not index.isdigit()):
-        raise DarknetError(f"The device is cpu, cuda, cuda:N or mps, not '{name}'.")
-    if int(index or 0) >= counts[kind]:
-        raise DarknetError(f"There is no device '{name}': torch finds {counts[kind]} of that kind. Try --device cpu.")
-    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
-
-
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor from the host. Only on CUDA does the host go on at once.
 

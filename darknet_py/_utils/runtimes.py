@@ -6,6 +6,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from darknet_py._utils.telemetry import opted_out
+
 CONVERTER = "openvino.tools.ovc"
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}  # left alone, OpenVINO computes in bfloat16 wherever it can
 
@@ -24,7 +26,8 @@ def _import_without_converter() -> Any:
     return module
 
 
-openvino = _import_without_converter()
+with opted_out():
+    openvino = _import_without_converter()
 
 # One for the life of the process. Each core's CPU plugin swaps the signal stack, and puts the earlier one back when it
 # goes, even if that has been freed: the next signal, such as Ctrl-C, is then a crash.

@@ -27,7 +27,11 @@ yolo = Group(
     {"train": "train:yolo_train", "test": "detect:yolo_test", "valid": "score:yolo_valid"},
     help="YOLOv1's own commands, which take no .data file.",
 )
-data = Group("data", {"voc": "data:data_voc", "import": "data:data_import"}, help="Get or convert a dataset.")
+data = Group(
+    "data",
+    {"voc": "data:data_voc", "import": "data:data_import", "pack": "data:data_pack"},
+    help="Get, convert or pack a dataset.",
+)
 
 root = Group(
     "darknet-py",
