@@ -5,9 +5,9 @@ from pathlib import Path
 
 from darknet_py.errors import DarknetError, Place, Report, refuse
 from darknet_py.formats.data import Data, read_list, scan_images, tell_undecodable
-from darknet_py.formats.labels import find_labels
+from darknet_py.formats.labels import find_labels, read_labels
 from darknet_py.images.io import undecodable_reason
-from darknet_py.notices import notice
+from darknet_py.notices import Remarks, notice
 
 # Labelling tools keep deleted images in their lists. More missing ones than this are a wrong path or a bad copy.
 MISSING_SHARE = 0.25
@@ -35,17 +35,30 @@ def listed_images(
 
 
 def _folder_images(folder: Path, report: Report) -> list[Path]:
-    images, undecodable = scan_images(folder)
+    images, others = scan_images(folder)
     unlabelled = []
-    for image in undecodable:
-        if find_labels(image):
-            report(DarknetError(f"{image}: it has labels, but {undecodable_reason(image)}.", "undecodable-image"))
-        else:
-            unlabelled.append(image)
+    unknown = Remarks()
+    for file in others:
+        labels = find_labels(file)
+        reason = undecodable_reason(file)
+        if not labels:
+            unlabelled.append(file)
+        elif reason:
+            report(DarknetError(f"{file}: it has labels, but {reason}.", "undecodable-image"))
+        elif _holds_boxes(labels):  # notes.txt beside notes.pdf does not
+            unknown.add("files that have labels, but no image's suffix such as .jpg or .png, are left out", file)
+    unknown.tell()
     tell_undecodable(unlabelled)
     if not images:
         report(DarknetError(f"{folder}: there are no images in it. Add some, or name another folder.", "empty-list"))
     return images
+
+
+def _holds_boxes(path: Path) -> bool:
+    try:
+        return len(read_labels(path).rows) > 0
+    except DarknetError:
+        return False
 
 
 def _existing_images(path: Path, report: Report, every_notice: bool) -> list[Path]:

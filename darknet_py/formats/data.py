@@ -14,13 +14,14 @@ from darknet_py.formats.folders import walk
 from darknet_py.formats.options import AlexeyAB, Factor, Ours, Pjreddie, Positive, TrainingOnly, Unused, read_options
 from darknet_py.formats.paths import find, locate, locate_in, output_path, search_folders
 from darknet_py.formats.project import follow_project
-from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, undecodable_reason
+from darknet_py.images.io import SUFFIXES, undecodable_reason
 from darknet_py.notices import notice
 
 HOW_TO_GET = {
     "voc": "`darknet-py data voc` makes the lists that the packaged cfg/voc.data names. Or edit this line.",
     "coco": "`darknet-py data import` turns COCO's json into labels and lists.",
 }
+ANNOTATION_SUFFIXES = {".txt", ".xml", ".json"}
 # What gives away a file that is passed for names by mistake. A lone bracket can be a class, as in reading text.
 OTHER_FILES = {
     "a cfg or a .data file": r"\A\[net\]$|^(classes|names|width) *=",
@@ -173,28 +174,29 @@ def _require_names(lines: list[str], path: Path) -> None:
 
 def images_in(folder: Path) -> list[Path]:
     """The images at any depth of a folder, in order. Those that we cannot decode are left out with a notice."""
-    images, undecodable = scan_images(folder)
-    tell_undecodable(undecodable)
+    images, others = scan_images(folder)
+    tell_undecodable(others)
     return images
 
 
 def scan_images(folder: Path) -> tuple[list[Path], list[Path]]:
-    """A folder's images that we can decode, and those that we cannot and that have no copy beside them."""
+    """A folder's images, and its other files that are no annotations and have no image of the same stem beside them."""
     images = []
-    undecodable = []
+    others = []
     for parent, names in walk(folder):
         parts = {name: _split_name(name) for name in names}
         stems = {stem for stem, suffix in parts.values() if suffix in SUFFIXES}
         for name, (stem, suffix) in parts.items():
             if suffix in SUFFIXES:
                 images.append(parent / name)
-            elif suffix in UNDECODABLE_SUFFIXES and stem not in stems:  # a camera saves a JPEG beside each raw file
-                undecodable.append(parent / name)
-    return images, undecodable
+            elif suffix not in ANNOTATION_SUFFIXES and stem not in stems:  # a camera saves a JPEG beside each raw file
+                others.append(parent / name)
+    return images, others
 
 
-def tell_undecodable(images: list[Path]) -> None:
-    """Give one notice for the images that are left out for their format, if there are any."""
+def tell_undecodable(files: list[Path]) -> None:
+    """Give one notice for those of these files that are images in a format that we cannot decode."""
+    images = [file for file in files if undecodable_reason(file)]
     if images:
         message = f"this image is left out ({len(images):,} in all): {undecodable_reason(images[0])}."
         notice(message, "undecodable-image", Place(images[0]))

@@ -95,3 +95,12 @@ def test_an_image_that_cannot_be_decoded_is_never_dropped_in_silence(notices):
     write("set/b.txt", "0 .5 .5 .5 .5")
     with pytest.raises(DarknetError, match=r"b\.HEIC: it has labels, but we cannot decode"):
         box_samples(data, "train", 1)
+
+
+def test_a_labelled_file_of_an_unknown_format_is_told(notices):
+    for name in ("a.jpg", "b.jpg_large", "notes.pdf"):
+        write(f"set/{name}", "")
+    for stem, text in {"a": "", "b": "0 .5 .5 .5 .5", "notes": "some words"}.items():
+        write(f"set/{stem}.txt", text)
+    assert len(box_samples(read_data(write("a.data", "train=set")), "train", 1)) == 1
+    assert "b.jpg_large: files that have labels" in notices() and "(1 in all)" in notices()
