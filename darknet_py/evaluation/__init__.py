@@ -1,5 +1,6 @@
 """Scores and result files. Importing this loads neither torch nor the COCO library; `charts` loads matplotlib."""
 
+from darknet_py._utils.lazy import submodules
 from darknet_py.evaluation.accuracy import Accuracy, evaluate_classifier
 from darknet_py.evaluation.coco import CocoEvaluation, evaluate_coco
 from darknet_py.evaluation.recall import Recall, evaluate_recall
@@ -18,3 +19,5 @@ __all__ = [
     "evaluate_recall",
     "write_results",
 ]
+
+__getattr__ = submodules(__name__)
