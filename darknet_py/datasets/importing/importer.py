@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -325,10 +326,9 @@ def _adopt_classes(record: Record, opened: Opened) -> list[str]:
 def _upgrade(project: Path) -> None:
     """Tie a project from 0.1.1 to the dataset that its links lead to, if that has just the images that it had."""
     images = older.linked_images(project)
-    folders = {image.parent for image in images}
-    for path in older.likely_sources(images) if os.access(project, os.W_OK) else ():
-        record = _older_record(project)
-        record.source = places(path, project)
+    paths = older.likely_sources(images) if os.access(project, os.W_OK) else []
+    for path, format in product(paths, older.FORMATS):
+        record = replace(_older_record(project), source=places(path, project), format=format)
         try:
             with redirect_notices(lambda _: None):
                 opened = open_source(project, record)
@@ -336,8 +336,7 @@ def _upgrade(project: Path) -> None:
                 check_chosen(record.classes, opened.reading)
         except DarknetError:
             continue
-        found = {image.resolve() for image in opened.reading.items}
-        if 2 * len(found & images) > len(images) and {image.parent for image in found} <= folders:
+        if older.is_source(path, list(opened.reading.items.values()), images):
             notice(f"this project now follows its dataset, {path}.", "project-upgraded", Place(project))
             _tell_changes(project, _update(project, record, before, opened))
             return

@@ -14,6 +14,7 @@ from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES, Changes, lin
 from darknet_py.datasets.importing.words import names_a_split, topic
 from darknet_py.notices import Remarks
 
+FORMATS = ("coco", "voc", "darknet")  # 0.1.1 took the first that it found
 SET_ASIDE = "labels-before-upgrade"
 
 
@@ -48,6 +49,14 @@ def likely_sources(images: set[Path]) -> list[Path]:
         folder = folder.parent
         found.append(folder)
     return found[::-1]
+
+
+def is_source(folder: Path, items: list[Annotated], images: set[Path]) -> bool:
+    """Whether a folder's annotations are for most of the linked `images`, and for no other folders of images."""
+    found = {item.image.resolve() for item in items}
+    has_most = 2 * len(found & images) > len(images)
+    has_no_others = {image.parent for image in found} <= {image.parent for image in images}
+    return has_most and has_no_others and all(item.origin.is_relative_to(folder) for item in items)
 
 
 def index_from_lists(project: Path, root: Path) -> Index:

@@ -33,7 +33,6 @@ class Listing(NamedTuple):
     files: list[Path]
     folders: list[Path]
     digest: str  # of the names, sizes and times
-    settled: bool  # False if a file is so fresh that another write could leave its time the same
 
 
 def list_folder(folder: Path, project: Path) -> Listing:
@@ -46,7 +45,6 @@ def list_folder(folder: Path, project: Path) -> Listing:
     files = []
     folders = []
     digest = xxhash.xxh3_64()
-    settled = True
     for entry in entries:
         suffix = suffix_of(entry.name)
         try:
@@ -60,16 +58,19 @@ def list_folder(folder: Path, project: Path) -> Listing:
                 changed = 0 if suffix in IMAGE_SUFFIXES else status.st_ctime_ns
                 files.append(folder / entry.name)
                 digest.update(os.fsencode(f"{entry.name}/{status.st_size}/{status.st_mtime_ns}/{changed}/"))
-                settled = settled and not _is_fresh(status.st_mtime_ns)
+                _let_clock_pass(status.st_mtime_ns)
         except OSError:  # a link in a circle, or a file that has just been deleted
             continue
-    return Listing(files, folders, digest.hexdigest(), settled)
+    return Listing(files, folders, digest.hexdigest())
 
 
-def _is_fresh(modified_ns: int) -> bool:
+def _let_clock_pass(modified_ns: int) -> None:
+    """Wait while another write could give a file the same time, since that write would never be noticed."""
     whole_seconds = modified_ns % 10**9 == 0  # FAT counts in steps of two seconds
     clock_step = 2 * 10**9 if whole_seconds else 20 * 10**6
-    return abs(time.time_ns() - modified_ns) < clock_step
+    age = time.time_ns() - modified_ns
+    if 0 <= age < clock_step:
+        time.sleep((clock_step - age) / 10**9)
 
 
 def suffix_of(name: str) -> str:
@@ -149,7 +150,7 @@ class Source:
     def listing(self, folder: Path) -> Listing:
         if folder not in self.listings:
             if self.confined and not self.holds(folder):
-                return Listing([], [], "", True)
+                return Listing([], [], "")
             self.listings[folder] = list_folder(folder, self.project)
         return self.listings[folder]
 
@@ -226,8 +227,8 @@ class Source:
             without_dots = near.parent.joinpath(*parts)  # Roboflow's ../train lies beside its data.yaml
             candidates = [*inside, without_dots, *outside, *tails]
         found = next(filter(self._exists, candidates), None)
-        if found and self.holds(found) and path.is_absolute() and any(map(self._exists, outside)):
-            self.remarks.add("paths that lead to another copy of the dataset are taken within this one", near)
+        if found and self.holds(found) and any(map(self._exists, outside)):
+            self.remarks.add("paths that fit a place outside the dataset too are taken within it", near)
         if found and found.is_file():
             self.stated.append(found)
         return found

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import xxhash
@@ -10,7 +11,7 @@ from darknet_py._utils.files import write_text
 from darknet_py.datasets.importing.index import relative
 from darknet_py.datasets.importing.source import Listing, Source, list_folder, normalised
 from darknet_py.datasets.importing.store import IMAGES, LABELS
-from darknet_py.formats.project import OWN_FILES, RECORD
+from darknet_py.formats.project import OWN_FILES, read_record
 
 STAMP = ".stamp"  # it may be lost, which costs one reading
 
@@ -27,9 +28,8 @@ def is_current(project: Path) -> bool:
 def write_stamp(project: Path, source: Source, archive: Path | None) -> None:
     """Note the state that the folders were in before they were read."""
     listings = list(source.listings.values())
-    settled = all(listing.settled for listing in listings)
     stamp = {
-        "digest": _digest(project, listings, str(archive or "")) if settled else "",
+        "digest": _digest(project, listings, str(archive or "")),
         "archive": str(archive or ""),
         "folders": [relative(folder, project) for folder in source.listings],
     }
@@ -37,9 +37,11 @@ def write_stamp(project: Path, source: Source, archive: Path | None) -> None:
 
 
 def _digest(project: Path, listings: list[Listing], archive: str) -> str:
-    own_files = [project / name for name in (RECORD, "obj.data", *OWN_FILES.values()) if name != "backup"]
+    own_files = [project / name for name in ("obj.data", *OWN_FILES.values()) if name != "backup"]
+    record = read_record(project)
     state = [
         str(project),
+        replace(record, model={}).text() if record else None,  # `new` adds the model after the import
         [listing.digest for listing in listings],
         [_version(path) for path in own_files],
         _version(Path(archive)) if archive else None,
