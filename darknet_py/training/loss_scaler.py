@@ -7,8 +7,8 @@ from torch import Tensor
 
 from darknet_py._utils.torch_internals import foreach_mul_
 
-# Darknet's loss is a sum over every cell, so its gradients are far larger than those for which torch starts at 65,536.
-FIRST_SCALE = 2.0**7
+# Darknet sums its loss over every cell. With fresh heads gradients reach several hundred, and float16 ends at 65,504.
+FIRST_SCALE = 2.0**6
 LEAST_SCALE = 2.0**-6
 MOST_SCALE = 2.0**20
 GROWTH_INTERVAL = 500  # iterations without an overflow, after which the scale doubles

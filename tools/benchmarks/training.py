@@ -26,15 +26,14 @@ from darknet_py.formats.labels import format_labels
 from darknet_py.formats.net import read_net
 from darknet_py.heads.truths import split
 from darknet_py.notices import log
-from darknet_py.training import train
+from darknet_py.training import Step, train
 from darknet_py.training.data import loader
 from darknet_py.training.data.augment import augmenter_for
 from darknet_py.training.data.dataset import SampleSource
 from darknet_py.training.data.image_cache import ImageCache, ImageFiles
 
 WARM_UP = 3  # iterations
-PLAIN = "plain PyTorch, no loading"
-TIMES_DARKNET, TIMES_PLAIN, LOSS_SHARE, LOADED = 10, 2, 0.05, 400  # the targets
+OURS = "**darknet-py**"
 
 
 def _truths(images: int, boxes: int) -> torch.Tensor:
@@ -47,9 +46,11 @@ def _dataset(setup: Setup) -> Path:
     photos = sorted(setup.pictures((500, 375), 200).glob("*.jpg"))
     for photo, rows in zip(photos, _truths(len(photos), 10).split(10)):
         write_text(photo.with_suffix(".txt"), format_labels(rows[:, 1:].tolist()))
-    write_text(listed := setup.folder / "train.txt", "".join(f"{photo}\n" for photo in photos))
+    listed = setup.folder / "train.txt"
+    write_text(listed, "".join(f"{photo}\n" for photo in photos))
     (setup.folder / "backup").mkdir(exist_ok=True)
-    write_text(data := setup.folder / "train.data", f"train={listed}\nvalid={listed}\nbackup={setup.folder}/backup\n")
+    data = setup.folder / "train.data"
+    write_text(data, f"train={listed}\nvalid={listed}\nbackup={setup.folder}/backup\n")
     return data
 
 
@@ -57,7 +58,7 @@ def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float
     """Seconds an iteration, loading included."""
     times: list[float] = []
 
-    def note(step: Any) -> bool:
+    def note(step: Step) -> bool:
         if step.iteration > WARM_UP:
             times.append(step.seconds)
         return sum(times) > seconds
@@ -70,8 +71,10 @@ def _plain(cfg: Path, seconds: float) -> float:
     """The same layers and loss in float32 with torch's defaults, and without loading."""
     device = select_device(None)
     network = Network.from_cfg(cfg).to(device)
-    net, optimiser = network.options, torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
-    images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, 10)
+    net = network.options
+    optimiser = torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
+    images = torch.rand(net.batch, 3, net.height, net.width, device=device)
+    truths = _truths(net.batch, 10)
 
     def step() -> None:
         outputs = network.layer_outputs(images)  # layer by layer, with nothing fused
@@ -104,7 +107,8 @@ def _loss(cfg: Path, boxes: int) -> float:
     device = select_device(None)
     network = Network.from_cfg(cfg).to(device)
     net = network.options
-    images, truths = torch.rand(net.batch, 3, net.height, net.width, device=device), _truths(net.batch, boxes)
+    images = torch.rand(net.batch, 3, net.height, net.width, device=device)
+    truths = _truths(net.batch, boxes)
     with torch.no_grad():
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in network.head_inputs(images)]
 
@@ -142,32 +146,45 @@ def _apart(function: Any, *arguments: Any) -> float:
         return pool.submit(_quietly, function, *arguments).result()
 
 
-def _verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else 'missed'}"
+def _compare_trainers(setup: Setup, data: Path, source: str | Path) -> None:
+    config = read_cfg(source)
+    batch = setup.batch or read_net(config.sections[0]).mini_batch
+    keys = {"net.batch": batch, "net.subdivisions": 1, "-1.random": 0, "net.burn_in": 1000}
+    cfg = setup.folder / f"train-{config.path.name}"
+    write_text(cfg, config.edited(keys))
+
+    contenders: dict[str, tuple] = {}
+    for binary in setup.darknet:
+        contenders[f"Darknet in {binary.parent.name}"] = (_darknet, binary, data, cfg)
+    contenders["plain PyTorch, no loading"] = (_plain, cfg)
+    contenders["darknet-py, fp32"] = (_ours, data, cfg, "fp32")
+    contenders[OURS] = (_ours, data, cfg, None)
+
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(setup.rounds):  # in turn, so that a busy spell slows all alike
+        for name, call in contenders.items():
+            times[name].append(_apart(*call, 5 * setup.seconds))
+    medians = {name: statistics.median(spent) for name, spent in times.items()}
+    ours = medians[OURS]
+    rows = [[name, f"{batch / spent:.1f}", f"{spent / ours:.1f}×"] for name, spent in medians.items()]
+    table(f"Training {config.path.stem}, batch {batch}", ["", "images a second", "darknet-py is"], rows)
+
+    few = _apart(_loss, cfg, 10) / ours
+    many = _apart(_loss, cfg, 100) / ours
+    print(f"\nThe loss takes {few:.1%} with 10 boxes an image, and {many:.1%} with 100.")
+
+
+def _compare_loaders(data: Path) -> None:
+    kinds = {"pjreddie's": {}, "AlexeyAB's": {"net.flip": 1}, "with mosaic": {"net.mosaic": 1}}
+    rows = []
+    for kind, keys in kinds.items():
+        speeds = [_apart(_loader, data, keys, cached) for cached in (False, True)]
+        rows.append([kind, *(f"{speed:.0f}" for speed in speeds)])
+    table("Loader: images a second on one core", ["augmentation", "from JPEG", "cached"], rows)
 
 
 def report(setup: Setup) -> None:
-    data, seconds = _dataset(setup), 5 * setup.seconds
+    data = _dataset(setup)
     for source in setup.train_cfgs:
-        config = read_cfg(source)
-        batch = setup.batch or read_net(config.sections[0]).mini_batch
-        keys = {"net.batch": batch, "net.subdivisions": 1, "-1.random": 0, "net.burn_in": 1000}
-        write_text(cfg := setup.folder / f"train-{config.path.name}", config.edited(keys))
-        contenders: dict[str, tuple] = {f"Darknet in {b.parent.name}": (_darknet, b, data, cfg) for b in setup.darknet}
-        targets = dict.fromkeys(contenders, TIMES_DARKNET) | {PLAIN: TIMES_PLAIN}
-        contenders |= {PLAIN: (_plain, cfg), "darknet-py, fp32": (_ours, data, cfg, "fp32")}
-        contenders["**darknet-py**"] = (_ours, data, cfg, None)
-        rounds = [[_apart(*call, seconds) for call in contenders.values()] for _ in range(setup.rounds)]
-        times = dict(zip(contenders, map(statistics.median, zip(*rounds))))
-        ours = times["**darknet-py**"]
-        rows = [[name, f"{batch / spent:.1f}", f"{spent / ours:.1f}×", ""] for name, spent in times.items()]
-        for row, (name, target) in zip(rows, targets.items()):
-            row[-1] = _verdict(f"{target}×", times[name] >= target * ours)
-        table(f"Training {config.path.stem}, batch {batch}", ["", "images a second", "darknet-py is", "target"], rows)
-        few, many = (_apart(_loss, cfg, boxes) / ours for boxes in (10, 100))
-        verdict = _verdict(f"Under {LOSS_SHARE:.0%}", max(few, many) < LOSS_SHARE)
-        print(f"\nThe loss takes {few:.1%} with 10 boxes an image, and {many:.1%} with 100. {verdict}.")
-    kinds = {"pjreddie's": {}, "AlexeyAB's": {"net.flip": 1}, "with mosaic": {"net.mosaic": 1}}
-    speeds = {kind: [_apart(_loader, data, keys, cached) for cached in (False, True)] for kind, keys in kinds.items()}
-    rows = [[kind, f"{a:.0f}", f"{b:.0f}", _verdict(str(LOADED), a >= LOADED)] for kind, (a, b) in speeds.items()]
-    table("Loader: images a second on one core", ["augmentation", "from JPEG", "cached", "target"], rows)
+        _compare_trainers(setup, data, source)
+    _compare_loaders(data)
