@@ -148,7 +148,7 @@ def _train(settings: Settings, callback: Callback | None, world: World) -> Train
         scorer = Scorer(setup)
         if world.is_main:
             stack.enter_context(backup.claimed())
-            scorer.check_ahead()
+            scorer.check_images()
         state = _starting_state(setup, world, seed)
         trainer = stack.enter_context(closing(_start_trainer(setup, world, state)))
         loaded = stack.enter_context(closing(_load_mini_batches(setup, trainer)))

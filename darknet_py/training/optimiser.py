@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py._utils.torch_internals import foreach_copy_, foreach_lerp_, step_unless
+from darknet_py.datasets.trainable import first_trained_layer
 from darknet_py.layers.convolutional import Convolutional
-from darknet_py.network import Network, execution
+from darknet_py.network import Network
 
 EMA_ENDS = 1000  # iterations before the last: the average replaces the weights, and batch norm then catches up
 
@@ -118,10 +119,7 @@ def _parameter_groups(network: Network) -> list[dict[str, Any]]:
     """Freeze what never changes, and return the other parameters as torch's groups, one for each set of settings."""
     net = network.options
     layers = network.context.layers
-    first_trained = execution.frozen(network.context)
-    for layer in layers:
-        if layer.options.train_only_bn:
-            first_trained = max(first_trained, layer.index + 1)
+    first_trained = first_trained_layer(network)
 
     # A shared parameter belongs to the first layer that has it.
     owners = {parameter: layer for layer in reversed(layers) for parameter in layer.parameters()}
@@ -138,8 +136,6 @@ def _parameter_groups(network: Network) -> list[dict[str, Any]]:
             first_iteration=max(layer.options.dont_update + 1, layer.options.burnin_update * net.burn_in),
         )
         groups[settings].append(parameter)
-    if not groups:
-        raise network.config.sections[0].error("no layer has weights that may change, so there is nothing to train.")
     return [{"params": parameters, **settings._asdict()} for settings, parameters in groups.items()]
 
 

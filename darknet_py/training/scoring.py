@@ -33,12 +33,10 @@ class Scorer:
         self.interval = max(images // self.net.images_per_iteration, LEAST_INTERVAL)
         self.failure = ""  # why the latest scoring failed
 
-    def check_ahead(self) -> None:
-        """Raise now what scoring would raise hours later: for heads that cannot be decoded, or an unreadable image."""
+    def check_images(self) -> None:
+        """Decode every validation image, so that a bad one is refused now and not after hours of training."""
         if self.setup.validation is None:
             return
-        with torch.no_grad():
-            self.setup.network.eval().predict(torch.zeros(1, self.net.channels, self.net.height, self.net.width))
         with ThreadPoolExecutor() as pool:
             for _ in pool.map(lambda path: read_image(path).shape, self.setup.validation.paths):
                 pass

@@ -36,15 +36,15 @@ WARM_UP = 3  # iterations
 OURS = "**darknet-py**"
 
 
-def _truths(images: int, boxes: int) -> torch.Tensor:
+def made_up_truths(images: int, boxes: int) -> torch.Tensor:
     rows = np.random.default_rng(0).uniform([0, 0.2, 0.2, 0.05, 0.05], [2, 0.8, 0.8, 0.3, 0.3], (images * boxes, 5))
     return torch.tensor(np.c_[np.arange(images).repeat(boxes), rows[:, 0].astype(int), rows[:, 1:]]).float()
 
 
-def _dataset(setup: Setup) -> Path:
+def made_up_dataset(setup: Setup) -> Path:
     """VOC-sized photos with ten made-up boxes each."""
     photos = sorted(setup.pictures((500, 375), 200).glob("*.jpg"))
-    for photo, rows in zip(photos, _truths(len(photos), 10).split(10)):
+    for photo, rows in zip(photos, made_up_truths(len(photos), 10).split(10)):
         write_text(photo.with_suffix(".txt"), format_labels(rows[:, 1:].tolist()))
     listed = setup.folder / "train.txt"
     write_text(listed, "".join(f"{photo}\n" for photo in photos))
@@ -54,7 +54,7 @@ def _dataset(setup: Setup) -> Path:
     return data
 
 
-def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float:
+def time_ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float:
     """Seconds an iteration, loading included."""
     times: list[float] = []
 
@@ -67,14 +67,14 @@ def _ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float
     return statistics.mean(times)
 
 
-def _plain(cfg: Path, seconds: float) -> float:
+def time_plain(cfg: Path, seconds: float) -> float:
     """The same layers and loss in float32 with torch's defaults, and without loading."""
     device = select_device(None)
     network = Network.from_cfg(cfg).to(device)
     net = network.options
     optimiser = torch.optim.SGD(network.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4)
     images = torch.rand(net.batch, 3, net.height, net.width, device=device)
-    truths = _truths(net.batch, 10)
+    truths = made_up_truths(net.batch, 10)
 
     def step() -> None:
         outputs = network.layer_outputs(images)  # layer by layer, with nothing fused
@@ -108,7 +108,7 @@ def _loss(cfg: Path, boxes: int) -> float:
     network = Network.from_cfg(cfg).to(device)
     net = network.options
     images = torch.rand(net.batch, 3, net.height, net.width, device=device)
-    truths = _truths(net.batch, boxes)
+    truths = made_up_truths(net.batch, boxes)
     with torch.no_grad():
         inputs = [x.contiguous(memory_format=torch.channels_last) for x in network.head_inputs(images)]
 
@@ -156,9 +156,9 @@ def _compare_trainers(setup: Setup, data: Path, source: str | Path) -> None:
     contenders: dict[str, tuple] = {}
     for binary in setup.darknet:
         contenders[f"Darknet in {binary.parent.name}"] = (_darknet, binary, data, cfg)
-    contenders["plain PyTorch, no loading"] = (_plain, cfg)
-    contenders["darknet-py, fp32"] = (_ours, data, cfg, "fp32")
-    contenders[OURS] = (_ours, data, cfg, None)
+    contenders["plain PyTorch, no loading"] = (time_plain, cfg)
+    contenders["darknet-py, fp32"] = (time_ours, data, cfg, "fp32")
+    contenders[OURS] = (time_ours, data, cfg, None)
 
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(setup.rounds):  # in turn, so that a busy spell slows all alike
@@ -184,7 +184,7 @@ def _compare_loaders(data: Path) -> None:
 
 
 def report(setup: Setup) -> None:
-    data = _dataset(setup)
+    data = made_up_dataset(setup)
     for source in setup.train_cfgs:
         _compare_trainers(setup, data, source)
     _compare_loaders(data)
