@@ -31,9 +31,11 @@ from darknet_py.training.data import loader
 from darknet_py.training.data.augment import augmenter_for
 from darknet_py.training.data.dataset import SampleSource
 from darknet_py.training.data.image_cache import ImageCache, ImageFiles
+from darknet_py.training.setup import Precision
 
 WARM_UP = 3  # iterations
 OURS = "**darknet-py**"
+PLAIN = "plain PyTorch, no loading"
 
 
 def made_up_truths(images: int, boxes: int) -> torch.Tensor:
@@ -54,7 +56,7 @@ def made_up_dataset(setup: Setup) -> Path:
     return data
 
 
-def time_ours(data: Path, cfg: Path, precision: str | None, seconds: float) -> float:
+def time_ours(data: Path, cfg: Path, precision: Precision | None, seconds: float) -> float:
     """Seconds an iteration, loading included."""
     times: list[float] = []
 
@@ -156,7 +158,7 @@ def _compare_trainers(setup: Setup, data: Path, source: str | Path) -> None:
     contenders: dict[str, tuple] = {}
     for binary in setup.darknet:
         contenders[f"Darknet in {binary.parent.name}"] = (_darknet, binary, data, cfg)
-    contenders["plain PyTorch, no loading"] = (time_plain, cfg)
+    contenders[PLAIN] = (time_plain, cfg)
     contenders["darknet-py, fp32"] = (time_ours, data, cfg, "fp32")
     contenders[OURS] = (time_ours, data, cfg, None)
 
