@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from darknet_py.training import train
+from darknet_py.training.trainer import Trainer
+from support import parity
 from support.toys import CLASSIFIER, REGION, YOLO, conv, toy_cfg, toy_class_data, toy_data
 
 YOLOV1 = f"{conv(4)} [connected] output=56 activation=linear [detection] classes=4 coords=4 side=2 num=2 rescore=1"
@@ -43,3 +45,15 @@ def test_fine_tuning_follows_the_cpu(gpu, precision):
     # A GPU jitters colours in floats and the CPU in bytes, so the images differ a little too.
     expected = losses("cpu", device="cpu", precision="fp32", workers=0)
     assert losses("gpu", precision=precision, workers=workers(gpu)) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("scale", [1, 2**30], ids=["finite", "overflow"])
+def test_an_iteration_in_fp16_never_waits(gpu, scale):
+    _, fp32, iterations = parity.recorded_training("yolov1", gpu.device)
+    trainer = Trainer(fp32.network, fp32.world, "fp16")
+    trainer.step(iterations[0]).wait()  # cuDNN times its algorithms in the first
+    trainer.scaler.scale.fill_(scale)
+    with gpu.never_waiting():
+        pending = trainer.step(iterations[1])
+    assert not pending.wait().skipped
+    assert (trainer.scaler.scale.item() < scale) == (scale > 1)
