@@ -98,7 +98,7 @@ def nms(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None 
     keep = np.ones(len(xyxy), bool)
     if len(xyxy) < 2:
         return keep
-    better, worse = np.concatenate(list(_overlapping_pairs(xyxy, groups, thresh, beta)), axis=1)
+    better, worse = np.concatenate(list(overlapping_pairs(xyxy, groups, thresh, beta)), axis=1)
     while len(better):
         # A box that no better one overlaps any more is certain to be kept, so all such boxes suppress at once.
         in_doubt = np.zeros_like(keep)
@@ -110,7 +110,9 @@ def nms(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None 
     return keep
 
 
-def _overlapping_pairs(xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None) -> Iterator[np.ndarray]:
+def overlapping_pairs(
+    xyxy: np.ndarray, groups: np.ndarray, thresh: float, beta: float | None = None
+) -> Iterator[np.ndarray]:
     """The pairs of one group that overlap too much, in chunks of (2, pairs) with the lower index first.
 
     It sweeps from left to right, and compares each box only with the run of boxes that start soon after it.

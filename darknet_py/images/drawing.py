@@ -4,19 +4,28 @@ import colorsys
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from itertools import groupby
+from itertools import groupby, islice
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import cv2
 import numpy as np
 
-from darknet_py.errors import excerpt
+from darknet_py import boxes
+from darknet_py.errors import DarknetError, excerpt
 from darknet_py.notices import notice
 
 Colour = tuple[int, int, int]  # blue, green, red
+Labels = Literal["auto", "all", "none"]
+WHITE = (255, 255, 255)
 SHADES = ((0.8, 1), (0.5, 1), (0.95, 0.75))  # saturation and brightness
 LONGEST_CAPTION = 80  # characters
+SMALLEST_TEXT = 10  # pixels
+LETTER_WIDTH = 0.55  # of the text's height, on average
+MOST_HIDDEN = 0.15  # the share of any box that a caption may cover
+MOST_CAPTIONS = 500  # that are given a place, when they are thinned out
+WIDEST_LINE = 100  # pixels
 
 
 def class_colour(class_id: int) -> Colour:
@@ -114,40 +123,113 @@ def _caption(text: str, colour: Colour, height: int) -> np.ndarray:
     return np.asarray(tag)
 
 
-def draw_boxes(image: np.ndarray, xyxy: np.ndarray, colours: Sequence[Colour], captions: Sequence[str]) -> np.ndarray:
-    """Draw boxes and their captions. Earlier boxes lie on top.
+def draw_boxes(
+    image: np.ndarray,
+    xyxy: np.ndarray,
+    colours: Sequence[Colour],
+    captions: Sequence[str],
+    *,
+    line_width: int | None = None,
+    labels: Labels = "auto",
+) -> np.ndarray:
+    """Draw boxes and their captions, each at a size that suits its box. Earlier boxes lie on top.
 
     Args:
         image: (H, W, 3) 8-bit BGR. It is not changed.
         xyxy: (N, 4) left, top, right, bottom in pixels. They may pass the image's edge.
         colours: One for each box.
-        captions: One for each box. One that is empty, or finds no free place, is left out.
+        captions: One for each box, which may be empty.
+        line_width: In pixels. By default it grows with the image, but stays thin around a small box.
+        labels: "auto" leaves out the captions that would hide a small box or an earlier caption. Or "all", or "none".
 
     Returns:
         A copy of the image with the boxes on it.
     """
+    if labels not in get_args(Labels):
+        raise DarknetError(f"labels is 'auto', 'all' or 'none', not {labels!r}.")
+    if line_width is not None and not (isinstance(line_width, Integral) and 1 <= line_width <= WIDEST_LINE):
+        raise DarknetError(f"The line width is a whole number of pixels from 1 to {WIDEST_LINE}, not {line_width!r}.")
     picture = image.copy()
     height, width = image.shape[:2]
-    thickness = max(round((height + width) / 600), 1)
-    inset = min(thickness // 2, (min(height, width) - 1) // 2)  # so that a box at the edge is drawn whole
-    last_x, last_y = width - 1 - inset, height - 1 - inset
-    boxes = np.clip(xyxy, inset, [last_x, last_y, last_x, last_y]).round().astype(int).tolist()
-    for box, colour in reversed(list(zip(boxes, colours))):
-        cv2.rectangle(picture, box[:2], box[2:], colour, thickness)
+    last_pixel = np.array([width - 1, height - 1] * 2)
+    corners = np.clip(xyxy, 0, last_pixel).reshape(-1, 4).round().astype(int)
+    short_sides = (corners[:, 2:] - corners[:, :2]).min(1)
+    thickness = np.full(len(corners), line_width) if line_width else (short_sides // 12).clip(1, _usual_width(image))
+    insets = np.minimum(thickness // 2, last_pixel.min() // 2)[:, None]  # so that a box at the edge is drawn whole
+    corners = corners.clip(insets, last_pixel - insets)
+    for box, colour, pixels in reversed(list(zip(corners.tolist(), colours, thickness.tolist()))):
+        cv2.rectangle(picture, box[:2], box[2:], colour, pixels)
+    if labels != "none":
+        outlines = corners + insets * [-1, -1, 1, 1] + [0, 0, 1, 1]
+        _draw_captions(picture, outlines, colours, captions, thin_out=labels == "auto")
+    return picture
 
-    text_height = max(round((height + width) / 85), 11)
+
+def _usual_width(image: np.ndarray) -> int:
+    return max(round(sum(image.shape[:2]) / 600), 1)
+
+
+def _usual_text_height(image: np.ndarray) -> int:
+    return max(round(sum(image.shape[:2]) / 85), SMALLEST_TEXT)
+
+
+def _text_height(box: np.ndarray, text: str, largest: int) -> int:
+    """A height at which the text is not much wider than its box, and far lower, as long as it stays legible."""
+    box_width, box_height = box[2:] - box[:2]
+    fitting = min(1.2 * box_width / (LETTER_WIDTH * len(text)), box_height / 4)
+    return int(np.clip(fitting, max(SMALLEST_TEXT, largest // 4), largest))
+
+
+def _draw_captions(
+    picture: np.ndarray, outlines: np.ndarray, colours: Sequence[Colour], captions: Sequence[str], thin_out: bool
+) -> None:
+    """Put each caption above its box, or else inside or below it, wherever it hides nothing."""
+    height, width = picture.shape[:2]
+    edges = np.ascontiguousarray(outlines.T)
+    may_be_hidden = MOST_HIDDEN * boxes.area(edges)
     taken = np.zeros((height, width), bool)
-    for (left, top, _, bottom), colour, text in zip(boxes, colours, captions):
+
+    def is_free(x: int, y: int, tag: np.ndarray) -> bool:
+        right = x + tag.shape[1]
+        bottom = y + tag.shape[0]
+        hidden = boxes.intersection(edges, (x, y, right, bottom))
+        return not taken[y:bottom, x:right].any() and (hidden <= may_be_hidden).all()
+
+    for box, colour, caption in islice(zip(outlines, colours, captions), MOST_CAPTIONS if thin_out else None):
+        text = caption[:LONGEST_CAPTION]
         if not text:
             continue
-        tag = _caption(text[:LONGEST_CAPTION], colour, text_height)[:height, :width]
+        tag = _caption(text, colour, _text_height(box, text, _usual_text_height(picture)))[:height, :width]
         tag_height, tag_width = tag.shape[:2]
-        x = max(min(left - inset, width - tag_width), 0)
-        # Above the box if there is room, else at the first free place inside it.
-        for y in (top - tag_height, *range(top - inset, bottom + 1, tag_height)):
+        left, top, _, bottom = box.tolist()
+        x = min(left, width - tag_width)
+        rows = np.clip([top - tag_height, top, bottom, bottom - tag_height], 0, height - tag_height).tolist()
+        y = next((y for y in rows if is_free(x, y, tag)), None if thin_out else rows[0])
+        if y is not None:
             area = np.s_[y : y + tag_height, x : x + tag_width]
-            if 0 <= y <= height - tag_height and not taken[area].any():
-                picture[area] = tag
-                taken[area] = True
-                break
-    return picture
+            picture[area] = tag
+            taken[area] = True
+
+
+def draw_line(
+    picture: np.ndarray, ends: Sequence[float], arrow: np.ndarray, caption: str, line_width: int | None = None
+) -> None:
+    """Draw a counting line on a picture, in place.
+
+    Args:
+        picture: (H, W, 3) 8-bit BGR.
+        ends: x1, y1, x2, y2 in pixels.
+        arrow: The (2,) unit vector along which an arrow points from the line's middle.
+        caption: For the picture's top left corner.
+        line_width: In pixels. By default it grows with the picture.
+    """
+    thickness = line_width or _usual_width(picture) + 1
+    text_height = _usual_text_height(picture)
+    points = np.reshape(ends, (2, 2))
+    middle = points.mean(0)
+    arrow_tip = middle + 2 * text_height * arrow
+    start, end, tail, tip = np.round([*points, middle, arrow_tip]).astype(int).tolist()
+    cv2.line(picture, start, end, WHITE, thickness, cv2.LINE_AA)
+    cv2.arrowedLine(picture, tail, tip, WHITE, thickness, cv2.LINE_AA, tipLength=0.4)
+    tag = _caption(caption[: 2 * LONGEST_CAPTION], WHITE, text_height)[: picture.shape[0], : picture.shape[1]]
+    picture[: tag.shape[0], : tag.shape[1]] = tag

@@ -34,7 +34,8 @@ EXIF_ORIENTATION = 274
 SIDEWAYS = (5, 6, 7, 8)  # the orientations that swap width and height
 
 Size = tuple[int, int]  # width, height
-ImageLike: TypeAlias = "PathLike | np.ndarray | PIL.Image.Image"
+Encoded = bytes | bytearray | memoryview  # the content of an image file
+ImageLike: TypeAlias = "PathLike | Encoded | np.ndarray | PIL.Image.Image"
 
 
 class ImageInfo(NamedTuple):
@@ -48,11 +49,13 @@ def image_info(path: PathLike) -> ImageInfo:
     return info
 
 
-def _read_header(path: PathLike, data: bytes | None = None) -> tuple[ImageInfo, str | None]:
+def _read_header(
+    path: PathLike, data: bytes | None = None, most_pixels: int = limits.PIXELS
+) -> tuple[ImageInfo, str | None]:
     """The header's facts, and the format as Pillow names it. `data` is the file's content, if it has been read."""
     from PIL import Image
 
-    too_large = f"{path}: this image is over the limit of {limits.PIXELS:,} pixels."
+    too_large = f"{path}: this image is over the limit of {most_pixels:,} pixels."
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -67,7 +70,7 @@ def _read_header(path: PathLike, data: bytes | None = None) -> tuple[ImageInfo, 
         raise DarknetError(too_large, "image-too-large") from None
     except Exception as error:  # each of Pillow's formats fails in ways of its own
         raise _unreadable(path, getattr(error, "strerror", None)) from None
-    if width * height > limits.PIXELS:
+    if width * height > most_pixels:
         raise DarknetError(too_large, "image-too-large")
     if orientation not in range(1, 9):
         orientation = 1
@@ -91,22 +94,29 @@ def _unreadable(path: PathLike, reason: str | None = None) -> DarknetError:
 
 def read_image(path: PathLike) -> np.ndarray:
     """An image file as upright (H, W, 3) 8-bit BGR, whatever its depth, channels or suffix."""
-    data = read_bytes(path, limits.IMAGE_BYTES)
-    _, format = _read_header(path, data)
+    return decode_image(read_bytes(path, limits.IMAGE_BYTES), path)
+
+
+def decode_image(data: Encoded, name: PathLike = "The image", most_pixels: int = limits.PIXELS) -> np.ndarray:
+    """The content of an image file as upright (H, W, 3) 8-bit BGR. `name` is for errors."""
+    data = bytes(data)
+    if len(data) > limits.IMAGE_BYTES:
+        raise DarknetError(f"{name}: this image is over the limit of {limits.IMAGE_BYTES:,} bytes.", "image-too-large")
+    _, format = _read_header(name, data, most_pixels)
     if format in PILLOW_FORMATS:
         from PIL import Image
 
         with Image.open(io.BytesIO(data)) as picture:
-            return as_image(_pixels_of(picture, path))
+            return as_image(_pixels_of(picture, name))
     whole = jpeg.with_end_marker(data) if data.startswith(jpeg.START) else data
     if whole is None:
-        raise _unreadable(path)
+        raise _unreadable(name)
     try:
         image = cv2.imdecode(np.frombuffer(whole, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:  # a side of over a million pixels, or too little memory
-        raise _unreadable(path, "OpenCV cannot decode an image of this size") from None
+        raise _unreadable(name, "OpenCV cannot decode an image of this size") from None
     if image is None:
-        raise _unreadable(path)
+        raise _unreadable(name)
     return image
 
 
@@ -126,12 +136,16 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
 
 
 def as_image(source: ImageLike) -> np.ndarray:
-    """(H, W, 3) 8-bit BGR from a path, a PIL image, or an array as OpenCV gives: grey, BGR or BGRA, in 8 or 16 bits."""
+    """(H, W, 3) 8-bit BGR from a path, a file's bytes, a PIL image, or a grey, BGR or BGRA array of 8 or 16 bits."""
     if isinstance(source, str | os.PathLike):
         return read_image(source)
+    if isinstance(source, Encoded):
+        return decode_image(source)
     if not isinstance(source, np.ndarray):
         if not hasattr(source, "getexif"):
-            raise DarknetError(f"An image is a path, an array or a PIL image, not {type(source).__name__}.")
+            raise DarknetError(
+                f"An image is a path, a file's bytes, an array or a PIL image, not {type(source).__name__}."
+            )
         source = _pixels_of(source, getattr(source, "filename", "") or "The PIL image")
     if source.dtype.kind != "u" or source.itemsize > 2:
         raise DarknetError(f"An image array holds uint8 from 0 to 255, as OpenCV gives, not {source.dtype}.")

@@ -25,7 +25,7 @@ class Classifier(Model):
         """Classify one image.
 
         Args:
-            image: A path, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
+            image: A path, a file's bytes, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
             top: How many classes to return.
             among: The classes that are ranked. By default all named ones or, of a WordTree in pjreddie's dialect, the
                 leaves.
@@ -83,5 +83,6 @@ class Classifier(Model):
             source=output.item.source,
             frame=output.item.frame,
             fps=output.item.fps,
+            time=getattr(output.item, "time", None),
             tree=self.info.tree,
         )

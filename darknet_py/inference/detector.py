@@ -2,21 +2,29 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
+from darknet_py.inference import tiling, tracking
+from darknet_py.inference.class_filter import Wanted, class_ids
+from darknet_py.inference.crossings import Line
 from darknet_py.inference.engines.base import Engine
 from darknet_py.inference.model import Model, OnError, RawOutput
-from darknet_py.inference.postprocess import Boxes, Selection, postprocess
+from darknet_py.inference.postprocess import Boxes, Selection, only_wanted, postprocess, suppress
 from darknet_py.inference.results import Detections
 from darknet_py.inference.sources import Image, Item, Source
+from darknet_py.inference.threads import map_in_threads
 
 if TYPE_CHECKING:
     from darknet_py.inference.engines.pytorch import TorchEngine
+
+TILED_IMAGES_AT_ONCE = 2  # one's tiles fill the cores, while the next is decoded
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class _Settings:
     selection: Selection
     fit: Fit
     names: Sequence[str]
+    tile: bool | int
 
 
 class Detector(Model):
@@ -43,6 +52,9 @@ class Detector(Model):
         nms: float = 0.45,
         hier: float = 0.5,
         *,
+        classes: Wanted = None,
+        agnostic: bool = False,
+        tile: bool | int = False,
         class_map: Sequence[int] | None = None,
         by_objectness: bool = False,
         names: Sequence[str] | None = None,
@@ -51,10 +63,14 @@ class Detector(Model):
         """Detect objects in one image.
 
         Args:
-            image: A path, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
+            image: A path, a file's bytes, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
             thresh: A score must be above this. By default it is 0.5 in pjreddie's dialect and 0.25 in AlexeyAB's.
             nms: A box is dropped if a better one of its class overlaps it by more than this. 0 keeps every box.
             hier: The walk down a WordTree stops where the probability falls to this.
+            classes: Report only these classes, given as names or numbers. In a WordTree, those below them count too.
+            agnostic: Let a box suppress worse ones of any class, so that one object is not both a car and a truck.
+            tile: Find small objects in a large image, by running overlapping tiles of it as well as the whole. True
+                picks the tiles' size, and a number gives their width in pixels.
             class_map: Class k of the result is the network's class `class_map[k]`.
             by_objectness: Let a box suppress those of any class, as Darknet's demo and Python wrapper do.
             names: Other names than the model's, for this call. With `class_map`, one for each of its entries.
@@ -63,8 +79,8 @@ class Detector(Model):
         Returns:
             The boxes in the image's pixels, with their scores and classes, best first.
         """
-        settings = self._settings(thresh, nms, hier, class_map, by_objectness, names, fit)
-        return self._process_one(image, lambda *batch: self._detect(settings, *batch))
+        settings = self._settings(thresh, nms, hier, classes, agnostic, tile, class_map, by_objectness, names, fit)
+        return self._process_one(image, partial(self._detect, settings))
 
     def stream(
         self,
@@ -73,10 +89,15 @@ class Detector(Model):
         nms: float = 0.45,
         hier: float = 0.5,
         *,
+        classes: Wanted = None,
+        agnostic: bool = False,
+        tile: bool | int = False,
         class_map: Sequence[int] | None = None,
         by_objectness: bool = False,
         names: Sequence[str] | None = None,
         fit: Fit | None = None,
+        track: bool = False,
+        line: Sequence[float] | None = None,
         average: int = 1,
         on_error: OnError = None,
     ) -> Iterator[Detections]:
@@ -87,20 +108,39 @@ class Detector(Model):
             thresh: As in `__call__`.
             nms: As in `__call__`.
             hier: As in `__call__`.
+            classes: As in `__call__`.
+            agnostic: As in `__call__`.
+            tile: As in `__call__`.
             class_map: As in `__call__`.
             by_objectness: As in `__call__`.
             names: As in `__call__`.
             fit: As in `__call__`.
+            track: Follow objects from frame to frame, and give each a `track_id`. It needs the `trackers` package.
+            line: Count the objects that cross x1, y1, x2, y2, in pixels, as `crossings`. It implies `track`.
             average: Steady a video by taking the mean prediction of this many frames.
             on_error: Takes the error of each image that cannot be read, and the rest go on. By default it is raised.
 
         Returns:
             The detections of each image or frame, in the source's order.
         """
-        settings = self._settings(thresh, nms, hier, class_map, by_objectness, names, fit)
+        settings = self._settings(thresh, nms, hier, classes, agnostic, tile, class_map, by_objectness, names, fit)
+        if tile and average > 1:
+            raise DarknetError("Frames cannot be both averaged and tiled. Leave out one of the two.")
+        if not track and line is None:
+            return self._stream(settings, source, average, on_error)
+
+        counting_line = None if line is None else Line.checked(line)
+        tracking.require_trackers()
+        thresh = settings.selection.thresh
+        if not tile:  # NMS never lets a fainter box change a better one, but joining tiles does
+            settings = replace(settings, selection=replace(settings.selection, thresh=min(thresh, tracking.FAINT)))
+        return tracking.tracked(self._stream(settings, source, average, on_error), thresh, counting_line)
+
+    def _stream(self, settings: _Settings, source: Source, average: int, on_error: OnError) -> Iterator[Detections]:
         if average <= 1:
-            return self._process_all(source, lambda *batch: self._detect(settings, *batch), on_error)
-        outputs = self.stream_raw(source, lambda output: output, fit=fit, on_error=on_error)
+            workers = min(TILED_IMAGES_AT_ONCE, self._threads or TILED_IMAGES_AT_ONCE) if settings.tile else None
+            return self._process_all(source, partial(self._detect, settings), on_error, workers)
+        outputs = self.stream_raw(source, lambda output: output, fit=settings.fit, on_error=on_error)
         return (self._finish(settings, output) for output in _averaged(outputs, average))
 
     def _settings(
@@ -108,15 +148,21 @@ class Detector(Model):
         thresh: float | None,
         nms: float,
         hier: float,
+        classes: Wanted,
+        agnostic: bool,
+        tile: bool | int,
         class_map: Sequence[int] | None,
         by_objectness: bool,
         names: Sequence[str] | None,
         fit: Fit | None,
     ) -> _Settings:
+        tiling.check_tile(tile)
         thresh = self.dialect.test_thresh if thresh is None else thresh
         names = self._reported_names(class_map, names)
-        selection = Selection(thresh, nms, hier, len(names), class_map, by_objectness)
-        return _Settings(selection, self._fit_or_default(fit), names)
+        tree = self.info.tree if class_map is None else None
+        wanted = None if classes is None else class_ids(classes, names, tree)
+        selection = Selection(thresh, nms, hier, len(names), class_map, by_objectness, wanted, agnostic)
+        return _Settings(selection, self._fit_or_default(fit), names, tile)
 
     def _reported_names(self, class_map: Sequence[int] | None, names: Sequence[str] | None) -> Sequence[str]:
         if class_map is None:
@@ -133,17 +179,47 @@ class Detector(Model):
     def _detect(
         self, settings: _Settings, engine: Engine, batch: list[Item], images: list[np.ndarray]
     ) -> list[Detections]:
-        """One batch. A GPU's engine does the fit and the usual kind of post-processing itself."""
+        """One batch of the source."""
+        if settings.tile:
+            found = [self._tiled_boxes(settings, engine, image) for image in images]
+        else:
+            found = self._boxes(settings, engine, images)
+        return [self._result(settings, *parts) for parts in zip(batch, images, found)]
+
+    def _boxes(self, settings: _Settings, engine: Engine, images: list[np.ndarray]) -> list[Boxes]:
+        """Each image's detections. A GPU's engine does the fit and the usual kind of post-processing itself."""
+        info = self.info
         selection = settings.selection
-        usual = not self.info.tree and selection.class_map is None and not selection.by_objectness
+        usual = not info.tree and selection.class_map is None and not selection.by_objectness
         if not (usual and engine.fused_postprocess):
-            return [self._finish(settings, output) for output in self._forward(settings.fit, engine, batch, images)]
-        found = cast("TorchEngine", engine).detect(
-            images, self.info, settings.fit, len(settings.names), selection.thresh, selection.nms
+            predictions = self._predict(settings.fit, engine, images)
+            return [
+                postprocess(arrays, info, settings.fit, (image.shape[1], image.shape[0]), selection)
+                for arrays, image in zip(predictions, images)
+            ]
+        nms = 0 if selection.agnostic else selection.nms  # the engine's works within each class
+        arrays = cast("TorchEngine", engine).detect(
+            images, info, settings.fit, len(settings.names), selection.thresh, nms
         )
-        return [
-            self._result(settings, item, image, Boxes(*arrays)) for item, image, arrays in zip(batch, images, found)
-        ]
+        found = [only_wanted(Boxes(*columns), selection) for columns in arrays]
+        return [suppress(boxes, selection, info.nms_beta) for boxes in found] if selection.agnostic else found
+
+    def _tiled_boxes(self, settings: _Settings, engine: Engine, image: np.ndarray) -> Boxes:
+        """One image's detections, from its tiles. They are views, so only the batches under way take memory."""
+        info = self.info
+        selection = settings.selection
+        windows = tiling.windows_of((image.shape[1], image.shape[0]), (info.width, info.height), settings.tile)
+        if len(windows) == 1:
+            return self._boxes(settings, engine, [image])[0]
+
+        engine = engine.streaming()
+        views = [image[top:bottom, left:right] for left, top, right, bottom in windows]
+        batch_size = engine.batch
+        batches = [views[start : start + batch_size] for start in range(0, len(views), batch_size)]
+        workers = min(engine.concurrency, self._threads or engine.concurrency)
+        found = map_in_threads(partial(self._boxes, settings, engine), batches, workers)
+        joined = tiling.join(list(chain.from_iterable(found)), windows)
+        return suppress(joined.take(joined.confidence > selection.thresh), selection, info.nms_beta)
 
     def _finish(self, settings: _Settings, output: RawOutput) -> Detections:
         found = postprocess(output.arrays, self.info, output.fit, output.size, settings.selection)
@@ -159,6 +235,7 @@ class Detector(Model):
             source=item.source,
             frame=item.frame,
             fps=item.fps,
+            time=getattr(item, "time", None),
             tree=self.info.tree if settings.selection.class_map is None else None,
         )
 

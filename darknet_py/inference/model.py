@@ -181,7 +181,7 @@ class Model:
         """Run the network on one image, with no post-processing.
 
         Args:
-            image: A path, an (H, W, 3) BGR array or a PIL image.
+            image: A path, a file's bytes, an (H, W, 3) BGR array or a PIL image.
             fit: Another fit than the model's, for this call.
 
         Returns:
@@ -210,11 +210,15 @@ class Model:
         return fit_named(fit, self.detects) if fit else self.fit
 
     def _forward(self, fit: Fit, engine: Engine, batch: list[Item], images: list[np.ndarray]) -> list[RawOutput]:
+        per_image = self._predict(fit, engine, images)
+        return [RawOutput(item, image, fit, arrays) for item, image, arrays in zip(batch, images, per_image)]
+
+    def _predict(self, fit: Fit, engine: Engine, images: list[np.ndarray]) -> list[Sequence[np.ndarray]]:
+        """The engine's arrays for each BGR image."""
         info = self.info
         fitted = [fit_image(image, fit, (info.width, info.height), info.channels) for image in images]
         inputs = np.stack(fitted) if len(fitted) > 1 else fitted[0][None]  # one image needs no copy
-        per_image = zip(*engine(inputs))
-        return [RawOutput(item, image, fit, arrays) for item, image, arrays in zip(batch, images, per_image)]
+        return list(zip(*engine(inputs)))
 
     @fork_safe
     def _process_one(self, image: Image, process: Process[R]) -> R:
@@ -224,8 +228,10 @@ class Model:
         (result,) = process(self.engine, [Item(image, path)], [as_image(image)])
         return result
 
-    def _process_all(self, source: Source, process: Process[R], on_error: OnError) -> Iterator[R]:
-        for result in run_batches(items(source), self.engine, process, self._threads):
+    def _process_all(
+        self, source: Source, process: Process[R], on_error: OnError, workers: int | None = None
+    ) -> Iterator[R]:
+        for result in run_batches(items(source), self.engine, process, workers or self._threads):
             if not isinstance(result, DarknetError):
                 yield result
             elif on_error:

@@ -28,6 +28,8 @@ class Selection:
         classes: Only the first so many classes are reported. None reports all.
         class_map: Class k of the result is the network's class `class_map[k]`. It takes the place of `classes`.
         by_objectness: Boxes are ranked by objectness, and suppress those of any class.
+        wanted: Only these classes of the result are kept, under the same numbers. None keeps all.
+        agnostic: A box suppresses worse ones of any class.
     """
 
     thresh: float
@@ -36,6 +38,8 @@ class Selection:
     classes: int | None = None
     class_map: Sequence[int] | None = None
     by_objectness: bool = False
+    wanted: Sequence[int] | None = None
+    agnostic: bool = False
 
     def __post_init__(self) -> None:
         for name, value in (("thresh", self.thresh), ("nms", self.nms), ("hier", self.hier)):
@@ -49,6 +53,10 @@ class Boxes(NamedTuple):
     xyxy: np.ndarray  # (N, 4) left, top, right, bottom in the image's pixels, unclipped
     confidence: np.ndarray  # (N,)
     class_id: np.ndarray  # (N,)
+
+    def take(self, rows: np.ndarray) -> "Boxes":
+        """The detections that a mask or row numbers pick."""
+        return Boxes(self.xyxy[rows], self.confidence[rows], self.class_id[rows])
 
 
 def postprocess(
@@ -78,13 +86,25 @@ def postprocess(
     scale, shift = unfit_terms(fit, size, (info.width, info.height))
     xyxy = boxes.to_xyxy(centres[rows] * scale + shift)
 
+    found = Boxes(xyxy, confidence, class_id)
+    if not (selection.nms and selection.by_objectness):
+        return suppress(only_wanted(found, selection), selection, info.nms_beta)
+    keep = _nms_by_objectness(boxes.to_xyxy(centres), objectness, selection)[rows]
+    found = only_wanted(found.take(keep), selection)
+    return suppress(found, selection, info.nms_beta) if selection.agnostic else found
+
+
+def only_wanted(found: Boxes, selection: Selection) -> Boxes:
+    """The detections of the wanted classes."""
+    return found if selection.wanted is None else found.take(np.isin(found.class_id, selection.wanted))
+
+
+def suppress(found: Boxes, selection: Selection, beta: float | None) -> Boxes:
+    """The detections that survive NMS, within each class or across them. `beta` is as for `boxes.overlap`."""
     if not selection.nms:
-        return Boxes(xyxy, confidence, class_id)
-    if selection.by_objectness:
-        keep = _nms_by_objectness(boxes.to_xyxy(centres), objectness, selection)[rows]
-    else:
-        keep = boxes.nms(xyxy, class_id, selection.nms, info.nms_beta)
-    return Boxes(xyxy[keep], confidence[keep], class_id[keep])
+        return found
+    groups = np.zeros_like(found.class_id) if selection.agnostic else found.class_id
+    return found.take(boxes.nms(found.xyxy, groups, selection.nms, beta))
 
 
 def _candidates(

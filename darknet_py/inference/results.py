@@ -1,6 +1,7 @@
 """What a detector or a classifier found in one image."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypedDict
@@ -13,14 +14,31 @@ from darknet_py.boxes import to_centres
 from darknet_py.errors import DarknetError
 from darknet_py.formats.paths import output_path
 from darknet_py.formats.trees import Tree
-from darknet_py.images.drawing import class_colour, draw_boxes
+from darknet_py.images.drawing import Labels, class_colour, draw_boxes, draw_line
 from darknet_py.images.io import write_image
+from darknet_py.inference.crossings import Crossings
 
 if TYPE_CHECKING:
     import supervision
 
 HIDDEN_PREFIX = "dont_show"  # AlexeyAB's way to hide a class, in a names file
 MOST_IN_REPR = 8
+NO_TRACK = -1
+COLUMNS = ("xyxy", "confidence", "class_id", "track_id", "crossed")  # of `Detections`: a row for each box
+
+
+class ClassNames(list[str]):
+    """A list of names. Compared with one name, it gives a mask, as an array would: `found[found.names == "dog"]`."""
+
+    def __eq__(self, other: object) -> np.ndarray | bool:  # type: ignore[override]
+        if isinstance(other, str):
+            return np.array([name == other for name in self], bool)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> np.ndarray | bool:  # type: ignore[override]
+        if isinstance(other, str):
+            return np.array([name != other for name in self], bool)
+        return super().__ne__(other)
 
 
 class _JsonKeys(TypedDict):
@@ -32,9 +50,11 @@ class _JsonKeys(TypedDict):
 
 
 class JsonObject(_JsonKeys, total=False):
-    """One detection as in AlexeyAB's JSON output, with `xyxy` added, and `path` for a WordTree."""
+    """One detection as in AlexeyAB's JSON output, with `xyxy` added, and these keys where they apply."""
 
     path: tuple[str, ...]
+    track_id: int
+    crossed: str
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -49,6 +69,7 @@ class Result:
         source: The path of the image or video, if it has one.
         frame: The frame's number in a video, from 0.
         fps: The video's frames a second.
+        time: The frame's time in seconds, from the video's start.
         tree: The model's WordTree, if it has one.
     """
 
@@ -59,15 +80,16 @@ class Result:
     source: str | None = None
     frame: int | None = None
     fps: float | None = None
+    time: float | None = None
     tree: Tree | None = None
 
     def __len__(self) -> int:
         return len(self.class_id)
 
     @property
-    def names(self) -> list[str]:
-        """Each result's class name."""
-        return [self.class_names[class_id] for class_id in self.class_id]
+    def names(self) -> ClassNames:
+        """Each result's class name, as a list. `names == "dog"` is a mask."""
+        return ClassNames(self.class_names[class_id] for class_id in self.class_id)
 
     @property
     def paths(self) -> list[tuple[str, ...]]:
@@ -94,9 +116,17 @@ class Detections(Result):
 
     Attributes:
         xyxy: (N, 4) left, top, right and bottom in the image's pixels. Like Darknet's, they may pass its edges.
+        track_id: (N,) numbers that stay with an object through a video: -1 until its track is confirmed. None
+            without tracking.
+        crossed: (N,) "in" or "out" for a box that crosses the line in this frame, and otherwise "". None without a
+            line.
+        crossings: The video's crossings up to and including this frame. None without a line.
     """
 
     xyxy: np.ndarray
+    track_id: np.ndarray | None = None
+    crossed: np.ndarray | None = None
+    crossings: Crossings | None = None
 
     def __post_init__(self) -> None:
         if self.xyxy.shape != (len(self), 4) or self.confidence.shape != (len(self),):
@@ -104,7 +134,13 @@ class Detections(Result):
 
     def __getitem__(self, index: int | slice | list[int] | list[bool] | np.ndarray) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, xyxy=self.xyxy[rows], confidence=self.confidence[rows], class_id=self.class_id[rows])
+        columns = {name: getattr(self, name) for name in COLUMNS}
+        return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of boxes of each class that was found, the commonest first."""
+        return dict(Counter(self.names).most_common())
 
     @property
     def size(self) -> tuple[int, int]:
@@ -137,25 +173,38 @@ class Detections(Result):
         ends = np.clip(np.ceil(self.xyxy[:, 2:]), starts + 1, self.size).astype(int)
         return [self.image[top:bottom, left:right].copy() for (left, top), (right, bottom) in zip(starts, ends)]
 
-    def draw(self, path: PathLike | None = None) -> np.ndarray:
-        """Draw the boxes that are `shown`, with their names and scores.
+    def draw(
+        self, path: PathLike | None = None, *, line_width: int | None = None, labels: Labels = "auto"
+    ) -> np.ndarray:
+        """Draw the boxes that are `shown`, with their names and scores or track ids, and the counting line.
 
         Args:
             path: Where to save the picture too. Its suffix names the format.
+            line_width: In pixels. By default it suits the image and each box.
+            labels: "auto" leaves out those that would hide a small object or another label. Or "all", or "none".
 
         Returns:
             An (H, W, 3) BGR copy of the image.
         """
         shown = self.shown()
-        captions = [f"{name} {score:.0%}" for name, score in zip(shown.names, shown.confidence)]
         colours = [class_colour(class_id) for class_id in shown.class_id]
-        picture = draw_boxes(self.image, shown.xyxy, colours, captions)
+        picture = draw_boxes(self.image, shown.xyxy, colours, shown._captions(), line_width=line_width, labels=labels)
+        if self.crossings:
+            line = self.crossings.line
+            draw_line(picture, line, line.normal, str(self.crossings), line_width)
         if path is not None:
             write_image(output_path(path), picture)
         return picture
 
+    def _captions(self) -> list[str]:
+        track_ids = np.full(len(self), NO_TRACK) if self.track_id is None else self.track_id
+        return [
+            f"{name} {score:.0%}" if track_id == NO_TRACK else f"#{track_id} {name}"
+            for name, score, track_id in zip(self.names, self.confidence, track_ids)
+        ]
+
     def to_dicts(self) -> list[JsonObject]:
-        """The objects of AlexeyAB's JSON output, with `xyxy` added, and `path` for a WordTree."""
+        """The objects of AlexeyAB's JSON output, with `xyxy` and, where they apply, `path`, `track_id`, `crossed`."""
         relative = self.relative.astype(float).round(6).tolist()
         confidence = self.confidence.astype(float).round(6).tolist()
         xyxy = self.xyxy.astype(float).round(2).tolist()
@@ -170,6 +219,10 @@ class Detections(Result):
             )
             if self.tree:
                 entry["path"] = path
+            if self.track_id is not None:
+                entry["track_id"] = int(self.track_id[row])
+            if self.crossed is not None and self.crossed[row]:
+                entry["crossed"] = str(self.crossed[row])
             objects.append(entry)
         return objects
 
@@ -182,7 +235,9 @@ class Detections(Result):
         import supervision
 
         data = {"class_name": np.array(self.names, dtype=str)}
-        return supervision.Detections(self.xyxy, confidence=self.confidence, class_id=self.class_id, data=data)
+        return supervision.Detections(
+            self.xyxy, confidence=self.confidence, class_id=self.class_id, tracker_id=self.track_id, data=data
+        )
 
     def _repr_jpeg_(self) -> bytes:
         return cv2.imencode(".jpg", self.draw())[1].tobytes()

@@ -4,7 +4,7 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import ParamSpec, TypeVar
@@ -13,6 +13,7 @@ from darknet_py.errors import DarknetError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 _this_thread = threading.local()
 
@@ -25,6 +26,13 @@ def thread_limit(threads: int | None) -> int | None:
     if not isinstance(threads, Integral) or threads < 1:
         raise DarknetError(f"threads is a whole number from 1 up, not {threads!r}.")
     return int(threads)
+
+
+def map_in_threads(function: Callable[[T], R], values: Iterable[T], workers: int) -> list[R]:
+    """`function` of each value, in order. After an error or Ctrl-C, calls that have not begun are cancelled."""
+    context = contextvars.copy_context()  # it says where notices go
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(lambda value: context.copy().run(function, value), values))
 
 
 def fork_safe(function: Callable[P, R]) -> Callable[P, R]:

@@ -64,7 +64,7 @@ class TorchEngine:
     def __call__(self, images: np.ndarray) -> list[np.ndarray]:
         def predict(rows: slice) -> list[np.ndarray]:
             x = torch.from_numpy(images[rows]).to(self.device).permute(0, 3, 1, 2) / 255
-            return [output.cpu().numpy() for output in self._predict(x)]
+            return [output.cpu().numpy() for output in self.predict(x)]
 
         batches = self._in_batches(predict, len(images))
         return batches[0] if len(batches) == 1 else [np.concatenate(parts) for parts in zip(*batches)]
@@ -81,7 +81,7 @@ class TorchEngine:
             batch = images[rows]
             uploaded = (torch.tensor(image, device=self.device) for image in batch)  # one at a time: photos are large
             fitted = torch.cat([fit_images(image[None], fit, frame, info.channels) for image in uploaded])
-            centres, scores, _ = self._predict(fitted)
+            centres, scores, _ = self.predict(fitted)
             sizes = [(image.shape[1], image.shape[0]) for image in batch]
             in_pixels = torch.stack([unfit_boxes(boxes, fit, size, frame) for boxes, size in zip(centres, sizes)])
             selected = select(in_pixels, scores[..., :classes], thresh, suppress)
@@ -90,7 +90,8 @@ class TorchEngine:
 
         return [found for batch in self._in_batches(detect, len(images)) for found in batch]
 
-    def _predict(self, x: Tensor) -> Sequence[Tensor]:
+    def predict(self, x: Tensor) -> Sequence[Tensor]:
+        """`Network.predict` of (N, C, H, W) floats from 0 to 1 that are on the device already."""
         with (
             self._lock,
             devices.limited_threads(self.threads),

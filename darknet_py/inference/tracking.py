@@ -1,0 +1,111 @@
+"""Following objects through a video, with the `trackers` package's ByteTrack (Zhang et al., 2022)."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from darknet_py import boxes
+from darknet_py.errors import DarknetError
+from darknet_py.inference.crossings import Line, LineCounter
+from darknet_py.inference.results import NO_TRACK, Detections
+from darknet_py.notices import notice
+
+FAINT = 0.1  # ByteTrack lets a box down to this score continue a track, as when its object is half hidden
+SAME_OBJECT = 0.7  # the IoU above which a "car" and a "truck" are one object
+TRACKER_FPS = 30  # the unit of the tracker's clock, and the rate of images that have no time
+LOST_SECONDS = 2  # for which a hidden object keeps its id
+LONGEST_STEP = 0.5  # seconds; a time lapse would otherwise lose every track between two frames
+
+
+def require_trackers() -> None:
+    """Fail now, and not at the first frame, if the library is missing."""
+    try:
+        import trackers  # noqa: F401
+    except ImportError as error:
+        raise DarknetError(f'Tracking needs another package: pip install "trackers>=2.6" ({error}).') from None
+
+
+def tracked(results: Iterable[Detections], thresh: float, line: Line | None) -> Iterator[Detections]:
+    """Give detections their track ids, and count crossings. Each video starts afresh.
+
+    Args:
+        results: Frames in order. Consecutive still images count as the frames of one video.
+        thresh: Only boxes above this score are reported, or start a track. The others can continue one.
+        line: Where to count, if anywhere.
+
+    Returns:
+        The boxes above `thresh` of each frame.
+    """
+    video = None
+    for found in results:
+        if video is None or not video.is_continued_by(found):
+            video = _Video(found, thresh, line)
+        yield video.update(found)
+
+
+class _Video:
+    """The tracks and counts of one video."""
+
+    def __init__(self, first: Detections, thresh: float, line: Line | None) -> None:
+        from trackers import ByteTrackTracker
+
+        self.thresh = thresh
+        self.tracker = ByteTrackTracker(
+            lost_track_buffer=LOST_SECONDS * TRACKER_FPS,
+            frame_rate=TRACKER_FPS,
+            track_activation_threshold=thresh,
+            high_conf_det_threshold=thresh,
+        )
+        self.counter = LineCounter(line) if line else None
+        self.source = first.source
+        self.frame = first.frame
+        self.time = first.time
+        self.clock = 0.0
+        if line and not line.touches(first.size):
+            width, height = first.size
+            notice(
+                f"The line lies outside the picture of {width}x{height} pixels. Nothing can cross it.", "line-outside"
+            )
+
+    def is_continued_by(self, found: Detections) -> bool:
+        if found.frame is None or self.frame is None:
+            return found.frame is None and self.frame is None
+        return found.source == self.source and found.frame > self.frame
+
+    def update(self, found: Detections) -> Detections:
+        self._advance_clock(found)
+        found = replace(found, track_id=self._track_ids(found))
+        found = found[found.confidence > self.thresh]
+        return self._counted(found, self.counter) if self.counter else found
+
+    def _advance_clock(self, found: Detections) -> None:
+        """Follow the video's own time, so that motion is predicted across dropped frames."""
+        step = 1 / TRACKER_FPS
+        if found.time is not None and self.time is not None and found.time > self.time:
+            step = min(found.time - self.time, LONGEST_STEP)
+        self.clock += step
+        self.time = found.time
+        self.frame = found.frame
+
+    def _track_ids(self, found: Detections) -> np.ndarray:
+        """An id for each box. Of an object that is reported under several classes, only the best box gets one."""
+        import supervision
+
+        one_class = np.zeros(len(found))
+        rows = np.flatnonzero(boxes.nms(found.xyxy, one_class, SAME_OBJECT))
+        objects = supervision.Detections(found.xyxy[rows], confidence=found.confidence[rows], data={"row": rows})
+        matched = self.tracker.update(objects, timestamp=self.clock)
+        track_id = np.full(len(found), NO_TRACK)
+        if len(matched):
+            track_id[matched.data["row"]] = matched.tracker_id
+        return track_id
+
+    def _counted(self, found: Detections, counter: LineCounter) -> Detections:
+        assert found.track_id is not None
+        crossed = np.full(len(found), "", "U3")
+        names = found.names
+        for row in np.flatnonzero(found.track_id != NO_TRACK):
+            crossed[row] = counter.update(found.track_id[row], found.xyxy[row], names[row], found.confidence[row])
+        counter.keep_only({track.tracker_id for track in self.tracker.tracks})
+        return replace(found, crossed=crossed, crossings=counter.crossings)
