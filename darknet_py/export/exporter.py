@@ -2,43 +2,57 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 import numpy as np
 import onnx
 import torch
 
-from darknet_py import official
 from darknet_py._utils.files import PathLike, atomic
+from darknet_py.dialect import DialectName, Fit
 from darknet_py.errors import DarknetError
-from darknet_py.export.check import check, trials
-from darknet_py.export.forms import Decoded, Pipeline, Raw
-from darknet_py.export.graph import Traced, to_onnx
+from darknet_py.export.check import check, larger_size, make_trials
+from darknet_py.export.forms import DEFAULT_NMS, Decoded, Pipeline, Raw
+from darknet_py.export.graph import to_onnx, trace
 from darknet_py.export.metadata import declare, metadata
+from darknet_py.export.nms_loop import to_onnx_with_nms, traceable_nms
 from darknet_py.export.quantise import quantise
 from darknet_py.export.rewrite import tidy, to_float16
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_list
-from darknet_py.formats.paths import find
-from darknet_py.images.fit_rule import fit_named
+from darknet_py.formats.paths import find, output_path
 from darknet_py.images.io import SUFFIXES, as_image
 from darknet_py.images.resize import fit_image
-from darknet_py.model_info import describe, reported_names
-from darknet_py.network import Network
+from darknet_py.model_info import ModelSpec
 
-PRECISIONS = ("fp32", "fp16", "int8")
+if TYPE_CHECKING:
+    import PIL.Image
+
+Precision = Literal["fp32", "fp16", "int8"]
+Image: TypeAlias = "PathLike | np.ndarray | PIL.Image.Image"
 CALIBRATION_IMAGES = 200
 FILE_BYTES = 2000 << 20  # protobuf ends at 2 GiB
+TRACED_BATCH = 3  # neither of the batches that are checked
 
 
 @dataclass(frozen=True)
 class Exported:
+    """What `export` wrote.
+
+    Attributes:
+        path: The file.
+        shapes: The shape of the input, and then of each output. An axis that may vary has a name.
+        metadata: What the file says about itself.
+        differences: The largest difference from the PyTorch network, in each tensor that was compared.
+    """
+
     path: Path
-    shapes: dict[str, list[int | str]]  # of the input, then of the outputs
+    shapes: dict[str, list[int | str]]
     metadata: dict[str, str]
-    differences: dict[str, float]  # the largest from the PyTorch network, in each tensor that was compared
+    differences: dict[str, float]
 
     def __str__(self) -> str:
         tensors = [f"  {name}: {' x '.join(map(str, shape))}" for name, shape in self.shapes.items()]
@@ -57,88 +71,128 @@ def export(
     pipeline: bool = False,
     thresh: float | None = None,
     nms: float | None = None,
-    precision: str = "fp32",
-    images: PathLike | Iterable[Any] | None = None,
+    precision: Precision = "fp32",
+    images: PathLike | Iterable[Image] | None = None,
     names: PathLike | Sequence[str] | None = None,
-    fit: str | None = None,
-    dialect: str | None = None,
+    fit: Fit | None = None,
+    dialect: DialectName | None = None,
     overrides: Overrides | None = None,
 ) -> Exported:
-    """Write a network as ONNX. `cfg` may be an official model's name, and `weights` then None.
+    """Write a network as ONNX, once the graph has been checked against PyTorch.
 
-    The graph takes a batch of fitted images and gives decoded boxes and scores, or with `raw` the heads' inputs.
-    `dynamic` frees the height and width. A `pipeline` takes one BGR image of any size, and gives the detections that
-    `thresh` and `nms` leave. `images` calibrate int8 and serve the check: a folder, a list file, or paths and arrays.
+    By default the graph takes (N, C, H, W) fitted images from 0 to 1. It gives (N, predictors, 4) `boxes` and
+    (N, predictors, classes) `scores`, or a classifier's (N, classes) `probabilities`.
+
+    Args:
+        cfg: A cfg's path, or an official model's name.
+        weights: The weights file. An official model needs none.
+        out: The file to write, whose name ends in `.onnx`.
+        raw: Give what each head receives, as (N, filters, rows, columns), and decode nothing.
+        dynamic: Let the input's height and width vary.
+        pipeline: Take one (H, W, 3) BGR image of bytes, and give its final `xyxy`, `confidence` and `class_id`.
+        thresh: A pipeline's score threshold. By default the dialect's.
+        nms: A pipeline's NMS threshold. By default 0.45; 0 keeps every box.
+        precision: How the layers are stored and run. int8 needs `images`.
+        images: Images to calibrate int8 on, and to check with: a folder, a list file, or paths and BGR arrays.
+        names: A names file, or the names. By default the official model's, or a `.names` file beside the cfg.
+        fit: How images are fitted. By default, as the model was trained.
+        dialect: Whose rules apply. By default the cfg and the weights decide.
+        overrides: cfg keys to set, such as `{"net.width": 608}`.
+
+    Returns:
+        A description of the file.
+
+    Raises:
+        DarknetError: If the graph fails its check. A file that was at `out` stays as it was.
     """
-    _check_request(Path(out), raw or dynamic, pipeline, {"thresh": thresh, "nms": nms}, precision)
-    samples = _samples(images, precision)
-    files = official.resolve(cfg, weights)
-    if (size := files.weights.stat().st_size) > FILE_BYTES:
-        raise DarknetError(f"{files.weights}: one ONNX file holds {FILE_BYTES >> 20} MiB of weights at most.")
-    network = Network.from_cfg(files.cfg, files.weights, dialect, overrides, whole=True).eval()
-    info = describe(network, size)
-    info = replace(info, fit=fit_named(fit, info.detects) if fit else files.fit or info.fit)
-    named = reported_names(files.names() if names is None else names, info, files.cfg)
-    form = (Raw if raw else Decoded)(network, info, len(named), dynamic)
+    path = output_path(out)
+    _check_options(path, precision, pipeline, raw or dynamic, {"thresh": thresh, "nms": nms})
+    samples = _spread_samples(images)
+    if precision == "int8" and not samples:
+        raise DarknetError("int8 is calibrated on your own images. Give a folder or a list file with --images.")
+    spec = ModelSpec.resolve(cfg, weights, names, fit=fit, dialect=dialect, overrides=overrides)
+    if spec.weights.stat().st_size > FILE_BYTES:
+        raise DarknetError(f"{spec.weights}: one ONNX file holds {FILE_BYTES >> 20} MiB of weights at most.")
+    network, info = spec.load()
+    info, class_names = spec.finish(info)
+
+    form: Decoded
     if pipeline:
         thresh = network.dialect.test_thresh if thresh is None else thresh
-        form = Pipeline(network, info, len(named), thresh=thresh, nms=Pipeline.nms if nms is None else nms)
+        form = Pipeline(network, info, len(class_names), thresh=thresh, nms=DEFAULT_NMS if nms is None else nms)
+    elif raw:
+        form = Raw(network, info, len(class_names), dynamic)
+    else:
+        form = Decoded(network, info, len(class_names), dynamic)
 
-    with atomic(out) as draft:
+    with atomic(path) as draft:
         draft.touch()  # a folder that cannot be written is better found now
-        cases = trials(form, [as_image(sample) for sample in samples[:2]])  # before folding, which is checked too
+        trials = make_trials(form, [as_image(sample) for sample in samples[:2]])  # before folding, to check that too
         network.fold()
-        model = _traced(form)
-        differences = check(model, form, cases, "fp32")
+        model = _build(form)
+        differences = check(model, form, trials, "fp32")
         if precision == "int8":
             quantise(network, (fit_image(as_image(sample), info.fit, form.frame, info.channels) for sample in samples))
-            model = _traced(form)
+            model = _build(form)
         elif precision == "fp16":
             to_float16(model)
         if precision != "fp32":
-            differences = check(model, form, cases, precision)
-        shapes, facts = form.shapes([case.expected for case in cases]), metadata(form, named, precision)
+            differences = check(model, form, trials, precision)
+        shapes = {form.input_name: form.input_shape} | form.output_shapes([trial.expected for trial in trials])
+        facts = metadata(form, class_names, precision)
         declare(model, shapes, facts)
         draft.write_bytes(model.SerializeToString())
-    return Exported(Path(out), shapes, facts, differences)
+    return Exported(path, shapes, facts, differences)
 
 
-def _check_request(out: Path, fitted: bool, pipeline: bool, shares: dict[str, float | None], precision: str) -> None:
+def _check_options(
+    out: Path, precision: str, pipeline: bool, raw_or_dynamic: bool, thresholds: dict[str, float | None]
+) -> None:
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise DarknetError(f"{out}: the last argument is the file to write, and its name must end in .onnx.")
-    if precision not in PRECISIONS:
-        raise DarknetError(f"An export's precision is {' or '.join(PRECISIONS)}, not '{precision}'.")
-    if pipeline and fitted:
+    if precision not in get_args(Precision):
+        raise DarknetError(f"An export's precision is {' or '.join(get_args(Precision))}, not '{precision}'.")
+    if pipeline and raw_or_dynamic:
         raise DarknetError("--pipeline takes any size and gives final boxes. Leave out --raw and --dynamic.")
-    for name, value in shares.items():
+    for name, value in thresholds.items():
         if value is not None and not pipeline:
             raise DarknetError(f"Only a pipeline applies {name}. Add --pipeline, or leave it out.")
         if value is not None and not 0 <= value <= 1:
             raise DarknetError(f"{name} is a share from 0 to 1, such as 0.25, not {value}.")
 
 
-def _samples(images: PathLike | Iterable[Any] | None, precision: str) -> list[Any]:
-    """Images from all over the source, not yet read."""
+def _spread_samples(images: PathLike | Iterable[Image] | None) -> list[Image]:
+    """Pick up to `CALIBRATION_IMAGES` images, evenly spread over the source. None of them is read yet."""
+    samples: list[Image]
+    if images is None:
+        return []
     if isinstance(images, str | os.PathLike):
         path = find(images)
-        images = [path] if path.suffix.lower() in SUFFIXES else [image for _, image in read_list(path)]
-        if not images:
+        samples = [path] if path.suffix.lower() in SUFFIXES else [image for _, image in read_list(path)]
+        if not samples:
             raise DarknetError(f"{path}: there are no images in it.")
     elif isinstance(images, np.ndarray) and images.ndim < 4:
-        images = [images]
-    samples = [] if images is None else list(images)
-    if precision == "int8" and not samples:
-        raise DarknetError("int8 is calibrated on your own images. Give a folder or a list file with --images.")
+        samples = [images]
+    else:
+        samples = list(images)
     count = min(len(samples), CALIBRATION_IMAGES)
     return [samples[index * len(samples) // count] for index in range(count)]
 
 
-def _traced(form: Decoded) -> onnx.ModelProto:
-    name, axes = form.input
-    example = torch.from_numpy(form.feed([np.zeros((48, 64, 3), np.uint8)], form.frame))
-    varying = {name: {index: axis for index, axis in enumerate(axes) if isinstance(axis, str)}}
-    model = to_onnx(
-        Traced(form.function(), form.network), [example], [name], form.outputs + form.check_outputs, varying
-    )
+def _build(form: Decoded) -> onnx.ModelProto:
+    """Return the graph of the form's network as it is now, with the check outputs."""
+    varying = [index for index, axis in enumerate(form.input_shape) if isinstance(axis, str)]
+    if isinstance(form, Pipeline):
+        example = torch.zeros(480, 640, 3, dtype=torch.uint8)
+        program = trace(partial(form.end_to_end, nms=traceable_nms), example, varying, form.network)
+    else:
+        width, height = larger_size(form) if form.dynamic else form.frame  # so that no varying map is one pixel wide
+        example = torch.zeros(TRACED_BATCH, form.info.channels, height, width)
+        program = trace(form.forward, example, varying, form.network)
+    outputs = form.outputs + form.check_outputs
+    if isinstance(form, Pipeline) and form.suppresses:
+        model = to_onnx_with_nms(program, form.input_name, outputs, form.nms, form.info.nms_beta)
+    else:
+        model = to_onnx(program, form.input_name, outputs)
     tidy(model)
     return model

@@ -1,6 +1,6 @@
 """The forms that an exported network can take: what goes in, what comes out, and the function between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,12 @@ from darknet_py.images.io import Size
 from darknet_py.images.resize import fit_image
 from darknet_py.model_info import ModelInfo
 from darknet_py.network import Network
-from darknet_py.ops.nms import greedy_nms, select
+from darknet_py.ops.nms import Nms, select
 from darknet_py.ops.resize import fit_images, unfit_boxes
 
 Arrays = dict[str, np.ndarray]
 Axis = int | str  # a length, or the name of one that varies
+DEFAULT_NMS = 0.45
 
 
 @dataclass
@@ -26,58 +27,71 @@ class Decoded:
     network: Network
     info: ModelInfo
     classes: int  # those that have a name
-    dynamic: bool = False
+    dynamic: bool = False  # whether the height and width may vary
 
     @property
     def frame(self) -> Size:
+        """The network's width and height."""
         return self.info.width, self.info.height
 
     @property
-    def input(self) -> tuple[str, list[Axis]]:
-        sides: list[Axis] = ["height", "width"] if self.dynamic else [self.info.height, self.info.width]
-        return "images", ["batch", self.info.channels, *sides]
+    def input_name(self) -> str:
+        return "images"
+
+    @property
+    def input_shape(self) -> list[Axis]:
+        if self.dynamic:
+            return ["batch", self.info.channels, "height", "width"]
+        return ["batch", self.info.channels, self.info.height, self.info.width]
 
     @property
     def outputs(self) -> list[str]:
+        """The names of the file's outputs."""
         if not self.info.detects:
             return ["probabilities"]
-        return ["boxes", "scores"] + ["objectness"] * bool(self.info.tree)  # a tree's scores need not include it
+        if self.info.tree:  # whose scores need not include the objectness
+            return ["boxes", "scores", "objectness"]
+        return ["boxes", "scores"]
 
     @property
     def check_outputs(self) -> list[str]:
-        """Further outputs, for the check alone."""
+        """The names of further outputs, which the graph has only until it is checked."""
         return []
 
-    def shapes(self, answers: Sequence[Arrays]) -> dict[str, list[Axis]]:
-        """The input's shape and the outputs', given the answers at two sizes if the size may vary."""
-        shapes = dict([self.input])
+    def output_shapes(self, results: Sequence[Arrays]) -> dict[str, list[Axis]]:
+        """Return each output's shape. An axis varies if it differs between the first and the last of `results`."""
+        shapes: dict[str, list[Axis]] = {}
         for name in self.outputs:
-            first, last = answers[0][name].shape[1:], answers[-1][name].shape[1:]
-            labels = ["", f"{name}_height", f"{name}_width"] if len(first) == 3 else ["predictors", ""]
-            labels = labels if self.info.detects else ["outputs"]
+            first = results[0][name].shape[1:]
+            last = results[-1][name].shape[1:]
+            if not self.info.detects:
+                labels = ["outputs"]
+            elif len(first) == 3:
+                labels = ["filters", f"{name}_height", f"{name}_width"]
+            else:
+                labels = ["predictors", "values"]
             shapes[name] = ["batch", *(a if a == b else label for a, b, label in zip(first, last, labels))]
         return shapes
 
-    def feed(self, images: Sequence[np.ndarray], size: Size) -> np.ndarray:
-        """BGR images as the graph's input."""
+    def prepare(self, images: Sequence[np.ndarray], size: Size) -> np.ndarray:
+        """Return the graph's input for BGR images, fitted to that size."""
         fitted = np.stack([fit_image(image, self.info.fit, size, self.info.channels) for image in images])
         return np.ascontiguousarray(fitted.transpose(0, 3, 1, 2)) / 255
 
-    def compute(self, images: Tensor) -> Sequence[Tensor]:
+    def forward(self, images: Tensor) -> Sequence[Tensor]:
+        """Compute the outputs from (N, C, H, W) fitted images."""
         if not self.info.detects:
-            return [self._named(self.network.classify(images))]
+            return [self._named_classes(self.network.classify(images))]
         boxes, scores, objectness = self.network.decode(images)
-        return [boxes, self._named(scores)] + [objectness] * bool(self.info.tree)
+        if self.info.tree:
+            return [boxes, self._named_classes(scores), objectness]
+        return [boxes, self._named_classes(scores)]
 
     def expected(self, images: Sequence[np.ndarray], size: Size) -> dict[str, Tensor]:
-        """What the network, as it is now, makes of these BGR images."""
-        return dict(zip(self.outputs, self.compute(torch.from_numpy(self.feed(images, size)))))
+        """Run the network, as it is now, on BGR images. Returns the tensors that the check compares, by name."""
+        return dict(zip(self.outputs, self.forward(torch.from_numpy(self.prepare(images, size)))))
 
-    def function(self) -> Callable[[Tensor], Sequence[Tensor]]:
-        """What is traced. It gives the outputs, then the check_outputs."""
-        return self.compute
-
-    def _named(self, scores: Tensor) -> Tensor:
+    def _named_classes(self, scores: Tensor) -> Tensor:
         return scores if self.classes == self.info.classes else scores[..., : self.classes]
 
 
@@ -86,12 +100,15 @@ class Raw(Decoded):
 
     @property
     def outputs(self) -> list[str]:
-        return [f"head{number}" for number in range(len(self.network.box_heads))] or ["logits"]
+        if not self.info.detects:
+            return ["logits"]
+        return [f"head{number}" for number in range(len(self.network.box_heads))]
 
-    def compute(self, images: Tensor) -> Sequence[Tensor]:
+    def forward(self, images: Tensor) -> Sequence[Tensor]:
         if self.info.detects:
             return self.network.head_inputs(images)
-        index = self.network.output.index - isinstance(self.network.output, Softmax)
+        last = self.network.output
+        index = last.index - 1 if isinstance(last, Softmax) else last.index
         return [self.network.run(images, [index])[index].flatten(1)]
 
 
@@ -100,11 +117,15 @@ class Pipeline(Decoded):
     """From one 8-bit BGR image of any size to what `Detector` finds in it, or to a classifier's probabilities."""
 
     thresh: float = 0.25
-    nms: float = 0.45
+    nms: float = DEFAULT_NMS
 
     @property
-    def input(self) -> tuple[str, list[Axis]]:
-        return "image", ["height", "width", 3]
+    def input_name(self) -> str:
+        return "image"
+
+    @property
+    def input_shape(self) -> list[Axis]:
+        return ["height", "width", 3]
 
     @property
     def outputs(self) -> list[str]:
@@ -114,34 +135,36 @@ class Pipeline(Decoded):
     def check_outputs(self) -> list[str]:
         return super().outputs if self.info.detects else []
 
-    def shapes(self, answers: Sequence[Arrays]) -> dict[str, list[Axis]]:
-        if not self.info.detects:
-            return dict([self.input, ("probabilities", [self.classes])])
-        return dict([self.input], xyxy=["detections", 4], confidence=["detections"], class_id=["detections"])
+    @property
+    def suppresses(self) -> bool:
+        """Whether NMS is a part of it."""
+        return self.info.detects and self.nms > 0
 
-    def feed(self, images: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    def output_shapes(self, results: Sequence[Arrays]) -> dict[str, list[Axis]]:
+        if not self.info.detects:
+            return {"probabilities": [self.classes]}
+        return {"xyxy": ["detections", 4], "confidence": ["detections"], "class_id": ["detections"]}
+
+    def prepare(self, images: Sequence[np.ndarray], size: Size) -> np.ndarray:
         return images[0]
 
     def expected(self, images: Sequence[np.ndarray], size: Size) -> dict[str, Tensor]:
-        plain = Decoded(self.network, self.info, self.classes).expected(images, size)
-        return plain if self.info.detects else {name: values[0] for name, values in plain.items()}
+        predictions = Decoded(self.network, self.info, self.classes).expected(images, size)
+        return predictions if self.info.detects else {"probabilities": predictions["probabilities"][0]}
 
-    def function(self) -> Callable[[Tensor], Sequence[Tensor]]:
-        finish = self.finisher(traceable=True)
+    def end_to_end(self, image: Tensor, nms: Nms) -> Sequence[Tensor]:
+        """Compute the outputs, and then the check outputs, from an (H, W, 3) image."""
+        predictions = self.forward(fit_images(image[None], self.info.fit, self.frame, self.info.channels))
+        if not self.info.detects:
+            return [predictions[0][0]]
+        return [*self.postprocess(image, predictions, nms), *predictions]
 
-        def whole(image: Tensor) -> Sequence[Tensor]:
-            predicted = self.compute(fit_images(image[None], self.info.fit, self.frame, self.info.channels))
-            return [*finish(image, *predicted), *predicted] if self.info.detects else [predicted[0][0]]
-
-        return whole
-
-    def finisher(self, traceable: bool = False) -> Callable[..., Sequence[Tensor]]:
-        """The function from the image and the check_outputs to the outputs."""
-        nms = greedy_nms(self.nms, self.info.nms_beta, traceable) if self.nms else None
-
-        def finish(image: Tensor, boxes: Tensor, scores: Tensor, objectness: Tensor | None = None) -> Sequence[Tensor]:
-            centres = unfit_boxes(boxes, self.info.fit, (image.shape[1], image.shape[0]), self.frame)
-            scores = scores if objectness is None else scores * (objectness[..., None] > self.thresh)
-            return select(centres, scores, self.thresh, nms)[1:]
-
-        return finish
+    def postprocess(self, image: Tensor, predictions: Sequence[Tensor], nms: Nms) -> Sequence[Tensor]:
+        """Compute a detector's outputs from its check outputs."""
+        boxes, scores = predictions[:2]
+        if self.info.tree:
+            objectness = predictions[2]
+            scores = scores * (objectness[..., None] > self.thresh).float()
+        centres = unfit_boxes(boxes, self.info.fit, (image.shape[1], image.shape[0]), self.frame)
+        _, xyxy, confidence, class_id = select(centres, scores, self.thresh, nms if self.suppresses else None)
+        return xyxy, confidence, class_id

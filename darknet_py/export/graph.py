@@ -1,9 +1,9 @@
-"""A torch module as an ONNX graph."""
+"""Trace a function of tensors with `torch.export`, and translate the result to ONNX."""
 
-import io
+import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,59 +11,90 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-OPSET = 17
-Axes = Mapping[str, Mapping[int, str]]  # for each input or output, names for the axes whose length may vary
+OPSET = 18  # the oldest that torch writes
+IR_VERSION = 8  # the one that came with that opset, so that runtimes of its age accept the file
+Function = Callable[[Tensor], Sequence[Tensor]]
+Translations = Mapping[Any, Callable[..., Any]]  # for torch operators, the onnxscript functions that write them
 
-_exporting = threading.Lock()  # the exporter keeps its state in globals
+_exporting = threading.Lock()  # torch's exporters keep their state in globals
 
 
-class Traced(nn.Module):
+class _Module(nn.Module):
     """A function as a module. The tensors of `owner`, which it uses, become the graph's named weights."""
 
-    def __init__(self, function: Callable[..., Any], owner: nn.Module | None = None) -> None:
+    def __init__(self, function: Callable[..., Sequence[Tensor]], owner: nn.Module | None) -> None:
         super().__init__()
-        self.function, self.owner = function, owner
+        self.function = function
+        self.owner = owner
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.function(*inputs)
-        return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.function(x))
 
 
-@contextmanager
-def silence() -> Iterator[None]:
-    """TorchScript warns of its age and of every constant that it meets. Neither is the user's concern."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
+def trace(
+    function: Function, example: Tensor, varying: Collection[int], owner: nn.Module | None = None
+) -> torch.export.ExportedProgram:
+    """Trace a function of one tensor, for any format's writer.
+
+    Args:
+        function: What to trace.
+        example: An input, of which only the shape and type count.
+        varying: The axes whose length may differ from the example's. Torch takes a length of 1 as fixed, so along
+            these axes neither the example nor anything computed from it may be that short.
+        owner: The module whose weights the function uses. It is left in eval mode.
+    """
+    axes = dict.fromkeys(varying, torch.export.Dim.DYNAMIC)
+    with _exporting, _without_torchs_own_remarks(), torch.no_grad():
+        return torch.export.export(_Module(function, owner).eval(), (example,), dynamic_shapes=(axes,), strict=False)
 
 
 def to_onnx(
-    module: Callable[..., Any],
-    example_inputs: Sequence[Tensor],
-    input_names: Sequence[str],
+    program: torch.export.ExportedProgram,
+    input_name: str,
     output_names: Sequence[str],
-    dynamic_axes: Axes | None = None,
-    weights: bool = True,
+    translations: Translations | None = None,
 ) -> onnx.ModelProto:
-    """Trace a module, or a method of one such as `network.predict`, silently. It is left in eval mode.
-
-    Without `weights`, the graph takes them as further inputs, named as in the state dict of a `Traced`.
-    """
-    traced = module if isinstance(module, Traced) else Traced(module, getattr(module, "__self__", None))
-    file = io.BytesIO()
-    with _exporting, silence(), torch.no_grad():
-        # The TorchScript exporter: the newer one takes many times longer, and needs another package.
-        torch.onnx.export(
-            traced.eval(),
-            tuple(example_inputs),
-            file,  # type: ignore[arg-type]
-            input_names=list(input_names),
+    """Translate a traced function to an ONNX model, which holds its weights."""
+    with _exporting, _without_torchs_own_remarks():
+        translated = torch.onnx.export(
+            program,
+            input_names=[input_name],
             output_names=list(output_names),
-            dynamic_axes={name: dict(axes) for name, axes in (dynamic_axes or {}).items()},
-            export_params=weights,
-            do_constant_folding=weights,
-            keep_initializers_as_inputs=not weights,  # or those with equal values would be merged
             opset_version=OPSET,
-            dynamo=False,
+            custom_translation_table=dict(translations or {}),
+            dynamo=True,
+            verbose=False,
         )
-    return onnx.load_from_string(file.getvalue())
+    assert translated is not None
+    model = translated.model_proto
+    model.ir_version = IR_VERSION
+    _strip(model.graph)
+    return model
+
+
+def _strip(graph: onnx.GraphProto) -> None:
+    """Drop the exporter's notes: stack traces with this machine's paths, and types that a rewrite would outdate."""
+    del graph.value_info[:]
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _strip(attribute.g)
+
+
+@contextmanager
+def _without_torchs_own_remarks() -> Iterator[None]:
+    """Hide two messages that torch gives on every export, whatever is exported. All others are shown."""
+
+    def is_relevant(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("torchvision is not installed")
+
+    registry_log = logging.getLogger("torch.onnx._internal.exporter._registration")
+    registry_log.addFilter(is_relevant)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"`isinstance\(treespec, LeafSpec\)` is deprecated", FutureWarning)
+            yield
+    finally:
+        registry_log.removeFilter(is_relevant)

@@ -25,25 +25,28 @@ DECODING_KEYS = (
 
 
 def declare(model: onnx.ModelProto, shapes: dict[str, list[Axis]], facts: dict[str, str]) -> None:
-    """Keep the outputs that have a shape here, and state those shapes: tracing leaves most of them unknown."""
-    outputs = [
-        onnx.helper.make_tensor_value_info(output.name, output.type.tensor_type.elem_type, shapes[output.name])
-        for output in model.graph.output
-        if output.name in shapes
-    ]
-    del model.graph.output[:]
-    model.graph.output.extend(outputs)
-    model.producer_name, model.producer_version = "darknet-py", version("darknet-py")
+    """Write the shapes and the facts into a model. Outputs that have no shape here are dropped."""
+    for tensors in (model.graph.input, model.graph.output):
+        declared = [
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.type.tensor_type.elem_type, shapes[tensor.name])
+            for tensor in tensors
+            if tensor.name in shapes
+        ]
+        del tensors[:]
+        tensors.extend(declared)
+    model.producer_name = "darknet-py"
+    model.producer_version = version("darknet-py")
     onnx.helper.set_model_props(model, facts)
 
 
 def metadata(form: Decoded, names: Sequence[str], precision: str) -> dict[str, str]:
-    """Words are as they are, and everything else is JSON."""
-    info, whole = form.info, isinstance(form, Pipeline)
+    """Return the file's metadata. ONNX stores only text, so each value that is not a string is written as JSON."""
+    info = form.info
+    colours = "RGB" if info.channels == 3 else "grey"
     facts: dict[str, Any] = {
         "task": "detect" if info.detects else "classify",
         "form": type(form).__name__.lower(),
-        "input": "BGR, 0 to 255" if whole else f"{'RGB' if info.channels == 3 else 'grey'}, 0 to 1",
+        "input": "BGR, 0 to 255" if isinstance(form, Pipeline) else f"{colours}, 0 to 1",
         "names": list(names),
         "fit": info.fit,
         "width": info.width,
@@ -64,4 +67,6 @@ def metadata(form: Decoded, names: Sequence[str], precision: str) -> dict[str, s
 
 
 def _decoding(head: BoxHead) -> dict[str, Any]:
-    return {"section": head.section.name} | {k: v for k, v in vars(head.options).items() if k in DECODING_KEYS}
+    """Return what a program needs in order to decode this head's input by itself."""
+    options = {key: value for key, value in vars(head.options).items() if key in DECODING_KEYS}
+    return {"section": head.section.name} | options

@@ -16,7 +16,7 @@ import torch
 
 from darknet_py import DarknetError, Detector, Network, boxes, official
 from darknet_py.export import export, exporter
-from darknet_py.export.graph import to_onnx
+from darknet_py.export.graph import to_onnx, trace
 from darknet_py.images.io import read_image, write_image
 from darknet_py.images.resize import fit_image, unfit_terms
 from darknet_py.ops.nms import greedy_nms, select
@@ -58,6 +58,7 @@ def test_command_writes_a_described_file_and_prints_the_difference(capfd, recwar
     assert json.loads(facts["names"]) == ["cat", 'small "dog"', "猫"]
     assert [facts[key] for key in ("fit", "width", "height", "task")] == ["letterbox", "32", "32", "detect"]
     assert [path.name for path in Path("out").iterdir()] == ["model.onnx"]
+    assert b".py" not in Path("out/model.onnx").read_bytes()  # torch notes each node's source file
 
 
 def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
@@ -79,6 +80,11 @@ def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
     assert not list(home.iterdir())
     run("export", *files, "b.onnx")
     assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
+
+
+def test_ops_need_neither_onnx_nor_openvino():
+    code = "import sys, darknet_py.ops.nms, darknet_py.ops.resize; assert not {'openvino', 'onnx'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_runtimes_load_without_torch():
@@ -122,8 +128,8 @@ def test_fit_is_darknets_eagerly_and_traced(fit, channels):
     def function(images):
         return fit_images(images, fit, (32, 24), channels)
 
-    example, axes = torch.from_numpy(noise(1, 40, 50, 3)), {"x": {0: "n", 1: "height", 2: "width"}}
-    onnx.save(to_onnx(function, [example], ["x"], ["y"], axes), "fit.onnx")
+    program = trace(lambda images: [function(images)], torch.from_numpy(noise(3, 40, 50, 3)), varying=[0, 1, 2])
+    onnx.save(to_onnx(program, "x", ["y"]), "fit.onnx")
     runtimes = both("fit.onnx")
     for size in [(1, 1), (1, 300), (300, 2), (24, 32), (37, 91), (91, 37), (480, 640)]:
         images = noise(2, *size, 3)
@@ -179,9 +185,26 @@ def test_pipeline_finds_what_detector_finds_with_no_cap(head, nms, dialect):
 
 
 def test_pipeline_may_find_nothing():
-    run("export", *small(), "model.onnx", "--pipeline", "-thresh", 1)
+    """Even straight after an image with boxes, whose results a runtime may still hold."""
+    network = Network.from_cfg(write_cfg("[convolutional] filters=16 size=1 activation=linear " + YOLO))
+    network.layers[0].weight.data.fill_(1)  # so that brighter pixels score higher
+    network.save_weights("net.weights")
+    run("export", "net.cfg", "net.weights", "model.onnx", "--pipeline", "-thresh", 0.5, "--fit", "stretch")
+    white, black = np.full((9, 7, 3), 255, np.uint8), np.zeros((9, 7, 3), np.uint8)
     for runtime in both("model.onnx"):
-        assert runtime(noise(9, 7, 3))["xyxy"].shape == (0, 4)
+        assert runtime(black)["xyxy"].shape == (0, 4)
+        assert len(runtime(white)["xyxy"]) > 0
+        assert runtime(black)["xyxy"].shape == (0, 4)
+
+
+@pytest.mark.parametrize("pipeline", [False, True])
+def test_onnx_runtime_checks_the_file_where_there_is_no_openvino(monkeypatch, pipeline):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setitem(sys.modules, "darknet_py._utils.runtimes", None)
+    assert export(*small(), "model.onnx", pipeline=pipeline).differences["scores"] < 1e-5
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(DarknetError, match="pip install onnxruntime"):
+        export(*small(), "model.onnx")
 
 
 def kernels(path):

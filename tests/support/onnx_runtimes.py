@@ -23,8 +23,8 @@ def in_onnxruntime(path):
 
 def in_openvino(path):
     model = core.compile_model(path, "CPU", FLOAT32)
-    # An output also answers to the names of the tensors merged into it, which start with a slash.
-    return lambda x: {max(out.names): values for out, values in model.create_infer_request().infer(x).items()}
+    names = [output.name for output in onnx.load(path).graph.output]
+    return lambda x: dict(zip(names, model(x).to_tuple(), strict=True))
 
 
 def in_opencv(path):
