@@ -7,9 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
+from onnxscript import ir
+from onnxscript import opset18 as op
 from torch import Tensor, nn
+
+from darknet_py.export import operators  # noqa: F401 - registers them
 
 OPSET = 18  # the oldest that torch writes
 IR_VERSION = 8  # the one that came with that opset, so that runtimes of its age accept the file
@@ -48,6 +53,25 @@ def trace(
         return torch.export.export(_Module(function, owner).eval(), (example,), dynamic_shapes=(axes,), strict=False)
 
 
+def _constant(values: Any, dtype: type) -> Any:
+    return op.Constant(value=ir.tensor(np.asarray(values, dtype)))
+
+
+def _round_to_bytes(x: Any, step: float, zero: int) -> Any:
+    grid = (_constant(step, np.float32), _constant(zero, np.uint8))
+    return op.DequantizeLinear(op.QuantizeLinear(x, *grid), *grid)
+
+
+def _dequantise(integers: Any, steps: Any) -> Any:
+    return op.DequantizeLinear(integers, steps, _constant(np.zeros(steps.shape[0]), np.int8), axis=0)
+
+
+TRANSLATIONS: Translations = {
+    torch.ops.darknet_py.round_to_bytes.default: _round_to_bytes,
+    torch.ops.darknet_py.dequantise.default: _dequantise,
+}
+
+
 def to_onnx(
     program: torch.export.ExportedProgram,
     input_name: str,
@@ -61,7 +85,7 @@ def to_onnx(
             input_names=[input_name],
             output_names=list(output_names),
             opset_version=OPSET,
-            custom_translation_table=dict(translations or {}),
+            custom_translation_table={**TRANSLATIONS, **(translations or {})},
             dynamo=True,
             verbose=False,
         )

@@ -15,6 +15,7 @@ from onnxscript import ir
 from onnxscript import opset18 as op
 from torch import Tensor
 
+from darknet_py.export import operators
 from darknet_py.export.graph import to_onnx, trace
 from darknet_py.ops.nms import nms_round
 
@@ -26,16 +27,6 @@ UNDECIDED = 6
 COLUMNS = 7
 
 
-@torch.library.custom_op("darknet_py::nms_loop", mutates_args=())
-def _loop(state: Tensor, unfinished: Tensor) -> Tensor:
-    raise NotImplementedError("This operator can only be exported.")
-
-
-@_loop.register_fake
-def _(state: Tensor, unfinished: Tensor) -> Tensor:
-    return torch.empty_like(state)
-
-
 def traceable_nms(xyxy: Tensor, groups: Tensor) -> Tensor:
     """Stand in for `greedy_nms` in a function that is traced. `to_onnx_with_nms` translates it."""
     # One more box, in a group of its own: after a loop of no rounds, OpenVINO 2026.0 gives the last image's result.
@@ -43,7 +34,7 @@ def traceable_nms(xyxy: Tensor, groups: Tensor) -> Tensor:
     state = torch.cat([state, torch.full((1, KEPT), -1.0)])
     undecided = torch.ones_like(state[:, :1])
     state = torch.cat([state, torch.zeros_like(undecided), undecided], 1)
-    kept = _loop(state, undecided.sum() > 0)[:, KEPT]
+    kept = operators.nms_loop(state, undecided.sum() > 0)[:, KEPT]
     return kept[torch.arange(xyxy.shape[0])] > 0
 
 

@@ -16,21 +16,14 @@ def tidy(model: onnx.ModelProto) -> None:
     weights = {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
     for node in graph.node:
-        if node.op_type in ("Cast", "QuantizeLinear") and all(name in weights for name in node.input):
-            arrays = [numpy_helper.to_array(weights[name]) for name in node.input]
-            graph.initializer.append(numpy_helper.from_array(_converted(node, arrays), node.output[0]))
+        if node.op_type == "Cast" and node.input[0] in weights:
+            dtype = helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(node, "to"))
+            array = numpy_helper.to_array(weights[node.input[0]]).astype(dtype)
+            graph.initializer.append(numpy_helper.from_array(array, node.output[0]))
             weights[node.output[0]] = graph.initializer[-1]
         else:
             nodes.append(node)
     _set_nodes(graph, nodes)
-
-
-def _converted(node: onnx.NodeProto, inputs: list[np.ndarray]) -> np.ndarray:
-    """Evaluate a `Cast`, or the `QuantizeLinear` of a convolution's weights."""
-    if node.op_type == "Cast":
-        return inputs[0].astype(helper.tensor_dtype_to_np_dtype(helper.get_node_attr_value(node, "to")))
-    weight, step = inputs[:2]
-    return np.rint(weight * (1 / step)[:, None, None, None]).astype(np.int8)
 
 
 def to_float16(model: onnx.ModelProto) -> None:
