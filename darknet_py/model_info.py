@@ -145,7 +145,7 @@ def open_model(
     return OpenedModel(network, *spec.finish(info))
 
 
-def describe(network: "Network", _: int = 0) -> ModelInfo:
+def describe(network: "Network") -> ModelInfo:
     """Describe a network as it is now. Its fit is that of its weights file or, once it is trained, of its training."""
     net = network.options
     heads = network.box_heads

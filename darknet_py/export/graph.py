@@ -3,23 +3,18 @@
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from onnxscript import ir
-from onnxscript import opset18 as op
 from torch import Tensor, nn
 
-from darknet_py.export import operators  # noqa: F401 - registers them
+from darknet_py.export.translations import TRANSLATIONS, Translations
 
 OPSET = 18  # the oldest that torch writes
 IR_VERSION = 8  # the one that came with that opset, so that runtimes of its age accept the file
 Function = Callable[[Tensor], Sequence[Tensor]]
-Translations = Mapping[Any, Callable[..., Any]]  # for torch operators, the onnxscript functions that write them
 
 _exporting = threading.Lock()  # torch's exporters keep their state in globals
 
@@ -51,25 +46,6 @@ def trace(
     axes = dict.fromkeys(varying, torch.export.Dim.DYNAMIC)
     with _exporting, _without_torchs_own_remarks(), torch.no_grad():
         return torch.export.export(_Module(function, owner).eval(), (example,), dynamic_shapes=(axes,), strict=False)
-
-
-def _constant(values: Any, dtype: type) -> Any:
-    return op.Constant(value=ir.tensor(np.asarray(values, dtype)))
-
-
-def _round_to_bytes(x: Any, step: float, zero: int) -> Any:
-    grid = (_constant(step, np.float32), _constant(zero, np.uint8))
-    return op.DequantizeLinear(op.QuantizeLinear(x, *grid), *grid)
-
-
-def _dequantise(integers: Any, steps: Any) -> Any:
-    return op.DequantizeLinear(integers, steps, _constant(np.zeros(steps.shape[0]), np.int8), axis=0)
-
-
-TRANSLATIONS: Translations = {
-    torch.ops.darknet_py.round_to_bytes.default: _round_to_bytes,
-    torch.ops.darknet_py.dequantise.default: _dequantise,
-}
 
 
 def to_onnx(

@@ -1,13 +1,12 @@
 """Run an ONNX model in float32: in OpenVINO, or in ONNX Runtime on the systems that have no OpenVINO."""
 
-import os
 from collections.abc import Sequence
 from importlib.util import find_spec
-from unittest import mock
 
 import numpy as np
 import onnx
 
+from darknet_py._utils.telemetry import opted_out
 from darknet_py.errors import DarknetError
 
 
@@ -37,7 +36,7 @@ def _in_openvino(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[S
 
 
 def _in_onnxruntime(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
-    with mock.patch.dict(os.environ, ORT_DISABLE_TELEMETRY="1"):  # which leaves the environment as it was
+    with opted_out():
         import onnxruntime
 
         session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])

@@ -55,7 +55,7 @@ class Reorg(Layer, section="reorg"):
             return F.pad(x.flatten(1), (0, options.extra))[..., None, None]
         stride = options.stride
         channels = self.input_shapes[0].channels
-        height, width = x.shape[2:]
+        batch, _, height, width = x.shape
         sides = (height * stride, width * stride) if options.reverse else (height // stride, width // stride)
 
         # Either section is space to depth, or its inverse. They differ in the shape that they take the memory to have.
@@ -67,14 +67,16 @@ class Reorg(Layer, section="reorg"):
             depth, rows, columns = Shape(channels, *sides)
 
         if options.flatten and options.reverse:
-            y = x.reshape(-1, height * width, channels).transpose(1, 2)
+            y = x.reshape(batch, height * width, channels).transpose(1, 2)
         elif options.flatten:
             y = x.permute(0, 2, 3, 1)
         elif options.reverse:
-            y = x.reshape(-1, stride, stride, depth, rows, columns).permute(0, 3, 4, 1, 5, 2)
+            y = x.reshape(batch, stride, stride, depth, rows, columns).permute(0, 3, 4, 1, 5, 2)
         else:
-            y = x.reshape(-1, depth, rows, stride, columns, stride).permute(0, 3, 5, 1, 2, 4)
-        return y.reshape(-1, self.shape.channels, *sides)
+            y = x.reshape(batch, depth, rows, stride, columns, stride).permute(0, 3, 5, 1, 2, 4)
+        shape = (batch, self.shape.channels, *sides)
+        # The expand only restates the shape. From the reshape, torch.export derives sides that fit just its example.
+        return y.reshape(shape).expand(shape)
 
     @property
     def detail(self) -> str:

@@ -1,16 +1,21 @@
 """`images.fit_image` and `images.unfit_terms` in torch, for any device and for tracing.
 
-A traced image's sides are symbols, and a branch on one would be frozen into the graph. So there is none, and
-`torch.sym_min` and `torch.sym_max` stand for `min` and `max`.
+While tracing, an image's sides are scalar tensors. A branch on one would tie the graph to the proportions of its
+example, so there is none.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from darknet_py._utils.tracing import is_tracing
 from darknet_py.dialect import Fit
 from darknet_py.images.io import Size
 
+Length = Any  # an int or, while tracing, a scalar tensor
 GREY_SHARES = (3735, 19235, 9798)  # OpenCV's shares of blue, green and red, out of GREY_TOTAL
 GREY_TOTAL = 2**15
 MARGIN = 127.5  # the grey of a letterbox
@@ -29,23 +34,51 @@ def fit_images(images: Tensor, fit: Fit, frame: Size, channels: int = 3) -> Tens
     Returns:
         (N, channels, height, width) floats from 0 to 1.
     """
-    height, width = images.shape[1:3]
     x = _to_rgb_or_grey(images.float().permute(0, 3, 1, 2), channels)
+    size = _lengths((images.shape[2], images.shape[1]))
+    window = size
+    resized = frame
+    margins = [0, 0, 0, 0]
+    corner = [0, 0]
+    short_side = _min(*size)
     if fit == "letterbox":
-        inner = _letterboxed_size((width, height), frame)
-        across = frame[0] - inner[0]
-        down = frame[1] - inner[1]
-        margins = (across // 2, across - across // 2, down // 2, down - down // 2)
-        return F.pad(_resize(x, inner), margins, value=MARGIN) / 255
-    short_side = torch.sym_min(width, height)
-    if fit == "crop":
-        width = torch.sym_min(width, WIDEST_ASPECT * short_side)
-        height = torch.sym_min(height, WIDEST_ASPECT * short_side)
-        covering = (width * max(frame) // short_side, height * max(frame) // short_side)
-        return _centre_crop(_resize(_centre_crop(x, (width, height)), covering), frame) / 255
-    if fit == "square":
-        x = _centre_crop(x, (short_side, short_side))
-    return _resize(x, frame) / 255
+        resized = _letterboxed_size(size, frame)
+        left, top = _centred(resized, frame)
+        margins = [left, frame[0] - resized[0] - left, top, frame[1] - resized[1] - top]
+    elif fit == "square":
+        window = (short_side, short_side)
+    elif fit == "crop":
+        longest = WIDEST_ASPECT * short_side
+        window = (_min(size[0], longest), _min(size[1], longest))
+        resized = (_divide(window[0] * max(frame), short_side), _divide(window[1] * max(frame), short_side))
+        corner = _centred(frame, resized)
+    geometry = ([*_centred(window, size), *window], resized, margins, corner)
+    if not is_tracing():
+        return _resample(x, *geometry, frame) / 255
+    vectors = [torch.stack([_as_tensor(length) for length in lengths]) for lengths in geometry]
+    return _traced_resample(x, *vectors, list(frame)) / 255
+
+
+def _resample(
+    x: Tensor, window: Sequence[int], size: Size, margins: Sequence[int], corner: Sequence[int], frame: Size
+) -> Tensor:
+    """Cut a window out of (N, C, H, W) images, resize it, add grey margins, and cut the frame out at `corner`.
+
+    `window` is left, top, width and height. `margins` are left, right, top and bottom.
+    """
+    x = F.interpolate(_crop(x, window), (size[1], size[0]), mode="bilinear", align_corners=True)
+    if any(margins):
+        x = F.pad(x, margins, value=MARGIN)
+    return _crop(x, [*corner, *frame])
+
+
+@torch.library.custom_op("darknet_py::resample", mutates_args=())
+def _traced_resample(x: Tensor, window: Tensor, size: Tensor, margins: Tensor, corner: Tensor, frame: list[int]) -> Tensor:
+    """`_resample` as one operator, which each format's writer translates. Torch's own slice and pad would branch."""
+    raise NotImplementedError
+
+
+_traced_resample.register_fake(lambda x, window, size, margins, corner, frame: x.new_empty(*x.shape[:2], *frame[::-1]))
 
 
 def unfit_boxes(boxes: Tensor, fit: Fit, size: Size, frame: Size) -> Tensor:
@@ -60,6 +93,7 @@ def unfit_boxes(boxes: Tensor, fit: Fit, size: Size, frame: Size) -> Tensor:
     Returns:
         (..., 4) centre x, centre y, width and height, in the image's pixels.
     """
+    size = _lengths(size)
     inner = _letterboxed_size(size, frame) if fit == "letterbox" else frame
     frame_width = size[0] / inner[0] * frame[0]  # in the image's pixels
     frame_height = size[1] / inner[1] * frame[1]
@@ -77,17 +111,38 @@ def _to_rgb_or_grey(bgr: Tensor, channels: int) -> Tensor:
     return ((total + GREY_TOTAL / 2) / GREY_TOTAL).floor()
 
 
+def _lengths(size: Size) -> tuple[Length, Length]:
+    return (_as_tensor(size[0]), _as_tensor(size[1])) if is_tracing() else size
+
+
+def _as_tensor(length: Length) -> Tensor:
+    return length if isinstance(length, Tensor) else torch.scalar_tensor(length, dtype=torch.long)
+
+
+def _divide(a: Length, b: Length) -> Length:
+    """`a // b`, where neither is negative. OpenCV cannot run the sign tests that `//` exports to."""
+    return torch.div(a, b, rounding_mode="trunc") if isinstance(a, Tensor) else a // b
+
+
+def _min(a: Length, b: Length) -> Length:
+    return a.clamp(max=b) if isinstance(a, Tensor) else min(a, b)
+
+
+def _max(a: Length, b: Length) -> Length:
+    return a.clamp(min=b) if isinstance(a, Tensor) else max(a, b)
+
+
 def _letterboxed_size(size: Size, frame: Size) -> Size:
-    width = torch.sym_max(size[0] * frame[1] // size[1], 1)
-    height = torch.sym_max(size[1] * frame[0] // size[0], 1)
-    return torch.sym_min(width, frame[0]), torch.sym_min(height, frame[1])
+    width = _max(_divide(size[0] * frame[1], size[1]), 1)
+    height = _max(_divide(size[1] * frame[0], size[0]), 1)
+    return _min(width, frame[0]), _min(height, frame[1])
 
 
-def _resize(x: Tensor, size: Size) -> Tensor:
-    return F.interpolate(x, (size[1], size[0]), mode="bilinear", align_corners=True)
+def _centred(inner: Size, outer: Size) -> list[int]:
+    """Return the left and top of a rectangle in the middle of a larger one."""
+    return [_divide(outer[0] - inner[0], 2), _divide(outer[1] - inner[1], 2)]
 
 
-def _centre_crop(x: Tensor, size: Size) -> Tensor:
-    left = (x.shape[3] - size[0]) // 2
-    top = (x.shape[2] - size[1]) // 2
-    return x[:, :, top : top + size[1], left : left + size[0]]
+def _crop(x: Tensor, window: Sequence[int]) -> Tensor:
+    left, top, width, height = window
+    return x[:, :, top : top + height, left : left + width]
