@@ -1,9 +1,11 @@
 """Every use of torch's private interface, so that a new release of torch can break this one file at most."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def foreach_copy_(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
@@ -64,3 +66,34 @@ def batch_norm_parameter_gradients(
         gradient, x, scale, mean, variance, None, None, False, eps, [False, True, True]
     )
     return scale_gradient, shift_gradient
+
+
+class DispatchMode(TorchDispatchMode):
+    """A `TorchDispatchMode` whose first use does not import TorchDynamo."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def writes_in_place(operator: Any) -> bool:
+    """Whether an ATen operator changes one of its arguments."""
+    return bool(operator._schema.is_mutable)
+
+
+def with_defaults(operator: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All of an ATen operator's positional arguments. The dispatcher leaves out trailing ones that are defaults."""
+    omitted = operator._schema.arguments[len(args) :]
+    return (*args, *(argument.default_value for argument in omitted if not argument.kwarg_only))
+
+
+def decompose(operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Compute a composite ATen operator from simpler ones. Returns `NotImplemented` for any other operator."""
+    if operator is torch.ops.aten.im2col.default:  # [local] needs it, and OpenVINO 2026.0 cannot convert it
+        from torch._decomp import decomposition_table
+
+        return decomposition_table[operator](*args, **kwargs)
+    composite = torch.DispatchKey.CompositeImplicitAutograd
+    if not torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), composite):
+        return NotImplemented
+    return operator._op_dk(composite, *args, **kwargs)  # `operator.decompose` would turn a resize into gathers

@@ -181,18 +181,30 @@ def _spread_samples(images: PathLike | Iterable[Image] | None) -> list[Image]:
 
 def _build(form: Decoded) -> onnx.ModelProto:
     """Return the graph of the form's network as it is now, with the check outputs."""
+    try:
+        model = _translate(form, _trace(form))
+    except RuntimeError as error:  # the base class of what torch's tracer and translator raise
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise DarknetError(
+            f"{form.network.config.path}: torch cannot export this network, so nothing was written: {reason}\n"
+            "A layer of your own must use only torch's operators, and must not branch on a tensor's values."
+        ) from error
+    tidy(model)
+    return model
+
+
+def _trace(form: Decoded) -> torch.export.ExportedProgram:
     varying = [index for index, axis in enumerate(form.input_shape) if isinstance(axis, str)]
     if isinstance(form, Pipeline):
         example = torch.zeros(480, 640, 3, dtype=torch.uint8)
-        program = trace(partial(form.end_to_end, nms=traceable_nms), example, varying, form.network)
-    else:
-        width, height = larger_size(form) if form.dynamic else form.frame  # so that no varying map is one pixel wide
-        example = torch.zeros(TRACED_BATCH, form.info.channels, height, width)
-        program = trace(form.forward, example, varying, form.network)
+        return trace(partial(form.end_to_end, nms=traceable_nms), example, varying, form.network)
+    width, height = larger_size(form) if form.dynamic else form.frame  # so that no varying map is one pixel wide
+    example = torch.zeros(TRACED_BATCH, form.info.channels, height, width)
+    return trace(form.forward, example, varying, form.network)
+
+
+def _translate(form: Decoded, program: torch.export.ExportedProgram) -> onnx.ModelProto:
     outputs = form.outputs + form.check_outputs
     if isinstance(form, Pipeline) and form.suppresses:
-        model = to_onnx_with_nms(program, form.input_name, outputs, form.nms, form.info.nms_beta)
-    else:
-        model = to_onnx(program, form.input_name, outputs)
-    tidy(model)
-    return model
+        return to_onnx_with_nms(program, form.input_name, outputs, form.nms, form.info.nms_beta)
+    return to_onnx(program, form.input_name, outputs)

@@ -15,7 +15,7 @@ from darknet_py._utils.tracing import is_tracing
 from darknet_py.dialect import Fit
 from darknet_py.images.io import Size
 
-Length = Any  # an int or, while tracing, a scalar tensor
+Length = Any  # an int or, while tracing, a scalar tensor: of floats, since OpenCV clamps integers wrongly
 GREY_SHARES = (3735, 19235, 9798)  # OpenCV's shares of blue, green and red, out of GREY_TOTAL
 GREY_TOTAL = 2**15
 MARGIN = 127.5  # the grey of a letterbox
@@ -55,7 +55,7 @@ def fit_images(images: Tensor, fit: Fit, frame: Size, channels: int = 3) -> Tens
     geometry = ([*_centred(window, size), *window], resized, margins, corner)
     if not is_tracing():
         return _resample(x, *geometry, frame) / 255
-    vectors = [torch.stack([_as_tensor(length) for length in lengths]) for lengths in geometry]
+    vectors = [torch.stack([_as_tensor(length) for length in lengths]).long() for lengths in geometry]
     return _traced_resample(x, *vectors, list(frame)) / 255
 
 
@@ -73,7 +73,9 @@ def _resample(
 
 
 @torch.library.custom_op("darknet_py::resample", mutates_args=())
-def _traced_resample(x: Tensor, window: Tensor, size: Tensor, margins: Tensor, corner: Tensor, frame: list[int]) -> Tensor:
+def _traced_resample(
+    x: Tensor, window: Tensor, size: Tensor, margins: Tensor, corner: Tensor, frame: list[int]
+) -> Tensor:
     """`_resample` as one operator, which each format's writer translates. Torch's own slice and pad would branch."""
     raise NotImplementedError
 
@@ -116,12 +118,12 @@ def _lengths(size: Size) -> tuple[Length, Length]:
 
 
 def _as_tensor(length: Length) -> Tensor:
-    return length if isinstance(length, Tensor) else torch.scalar_tensor(length, dtype=torch.long)
+    return length if isinstance(length, Tensor) else torch.scalar_tensor(length, dtype=torch.float32)
 
 
 def _divide(a: Length, b: Length) -> Length:
-    """`a // b`, where neither is negative. OpenCV cannot run the sign tests that `//` exports to."""
-    return torch.div(a, b, rounding_mode="trunc") if isinstance(a, Tensor) else a // b
+    """`a // b`, in operators that OpenCV has."""
+    return (a / b).floor() if isinstance(a, Tensor) else a // b
 
 
 def _min(a: Length, b: Length) -> Length:

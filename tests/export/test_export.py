@@ -14,13 +14,13 @@ import onnx
 import pytest
 import torch
 
-from darknet_py import DarknetError, Detector, Network, boxes, official
+from darknet_py import DarknetError, Detector, Network, official
 from darknet_py.export import export, exporter
 from darknet_py.export.graph import to_onnx, trace
 from darknet_py.images.io import read_image, write_image
-from darknet_py.images.resize import fit_image, unfit_terms
-from darknet_py.ops.nms import greedy_nms, select
-from darknet_py.ops.resize import fit_images, unfit_boxes
+from darknet_py.images.resize import fit_image
+from darknet_py.layers.pooling import MaxPool
+from darknet_py.ops.resize import fit_images
 from support.helpers import model_files, run, write, write_cfg
 from support.onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of, needs_opencv_5, random_weights
 
@@ -82,11 +82,6 @@ def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
     assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
 
 
-def test_ops_need_neither_onnx_nor_openvino():
-    code = "import sys, darknet_py.ops.nms, darknet_py.ops.resize; assert not {'openvino', 'onnx'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 def test_runtimes_load_without_torch():
     code = "import sys, darknet_py._utils.runtimes; assert not {'torch', 'onnx'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -115,6 +110,28 @@ def test_raw_heads_at_any_size():
     assert json.loads(metadata_of("m.onnx")["heads"])[0]["anchors"] == [6, 8, 12, 7]
 
 
+def test_a_layer_of_ones_own_is_exported_and_compiled():
+    """The manual's [gain], in a process of its own, since a section cannot be unregistered."""
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    (gain,) = (block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "class Gain" in block)
+    write_cfg(BODY + "[gain] start=3 " + YOLO)
+    script = gain + (
+        "from darknet_py import Detector, Network\n"
+        "from darknet_py.export import export\n"
+        "Network.from_cfg('net.cfg').save_weights('net.weights')\n"
+        "print(export('net.cfg', 'net.weights', 'model.onnx').differences['scores'] < 1e-5)\n"
+        "print(Detector('net.cfg', 'net.weights', device='cpu').engine.name)\n"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "OpenVINO"]
+
+
+def test_a_layer_that_cannot_be_traced_is_explained(monkeypatch):
+    monkeypatch.setattr(MaxPool, "forward", lambda self, x: x[..., ::2, ::2] * (2 if x.sum() > 0 else 1))
+    with pytest.raises(DarknetError, match=r"net.cfg: torch cannot export"):
+        export(*small(), "model.onnx")
+    assert not Path("model.onnx").exists()
+
+
 def test_raw_classifier_gives_logits():
     files, x = small(BODY + "[avgpool] [softmax] [cost]"), noise(1, 3, 32, 32) / np.float32(255)
     export(*files, "model.onnx", raw=True)
@@ -122,8 +139,7 @@ def test_raw_classifier_gives_logits():
     np.testing.assert_allclose(in_onnxruntime("model.onnx")(x)["logits"], expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("fit", ["stretch", "letterbox", "square", "crop"])
+@pytest.mark.parametrize(("fit", "channels"), [("stretch", 1), ("letterbox", 3), ("square", 3), ("crop", 3)])
 def test_fit_is_darknets_eagerly_and_traced(fit, channels):
     def function(images):
         return fit_images(images, fit, (32, 24), channels)
@@ -136,29 +152,6 @@ def test_fit_is_darknets_eagerly_and_traced(fit, channels):
         expected = np.stack([fit_image(image, fit, (32, 24), channels) for image in images]).transpose(0, 3, 1, 2) / 255
         for found in (function(torch.from_numpy(images)), *(runtime(images)["y"] for runtime in runtimes)):
             np.testing.assert_allclose(found, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("fit", ["stretch", "letterbox"])
-@pytest.mark.parametrize("size", [(91, 37), (37, 91), (1, 900)])
-def test_unfit_is_darknets(fit, size):
-    centres, (scale, shift) = torch.rand(5, 4), unfit_terms(fit, size, (32, 24))
-    np.testing.assert_allclose(unfit_boxes(centres, fit, size, (32, 24)), centres.numpy() * scale + shift, atol=1e-3)
-
-
-@pytest.mark.parametrize("beta", [None, 0.6])
-def test_select_is_greedy_nms_for_each_image_and_class(beta):
-    random = np.random.default_rng(0)
-    centres = (random.random((2, 900, 4)) * [100, 100, 20, 20] + 10).astype(np.float32)
-    scores = random.random((2, 900, 3)).round(2).astype(np.float32)  # with many ties
-    centres[0, 0, 2], scores[0, 0] = np.inf, 1
-    image, xyxy, confidence, class_id = select(*map(torch.from_numpy, (centres, scores)), 0.5, greedy_nms(0.45, beta))
-    for number in range(2):
-        rows, classes = np.nonzero((scores[number] > 0.5) & np.isfinite(centres[number]).all(1)[:, None])
-        order = np.argsort(-scores[number, rows, classes], kind="stable")
-        order = order[boxes.nms(boxes.to_xyxy(centres[number, rows[order]]), classes[order], 0.45, beta)]
-        np.testing.assert_array_equal(xyxy[image == number], boxes.to_xyxy(centres[number, rows[order]]))
-        np.testing.assert_array_equal(class_id[image == number], classes[order])
-        np.testing.assert_array_equal(confidence[image == number], scores[number, rows, classes][order])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from darknet_py._utils.tracing import DispatchMode, decompose, with_defaults, writes_in_place
+from darknet_py._utils.torch_internals import DispatchMode, decompose, with_defaults, writes_in_place
 
 Function = Callable[[Tensor], Sequence[Tensor]]
 READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)  # these bypass the dispatcher
