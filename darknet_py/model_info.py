@@ -44,6 +44,7 @@ class ModelInfo:
         fit_reason: The same in words, for people.
         nms_beta: The exponent of the distance that NMS takes off the IoU, if it does.
         tree: The WordTree of its classes, if it has one.
+        tile: The width of the tiles that it was trained on, or 0 if it was trained on whole images.
     """
 
     width: int
@@ -58,6 +59,7 @@ class ModelInfo:
     fit_reason: str
     nms_beta: float | None
     tree: Tree | None
+    tile: int = 0
 
     def with_fit(self, fit: Fit | None) -> "ModelInfo":
         """Return a copy with the fit that the user asked for, or this one if `fit` is None."""

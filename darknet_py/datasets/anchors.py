@@ -9,7 +9,7 @@ from darknet_py.datasets.samples import Samples, has_box
 from darknet_py.dialect import Fit
 from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size, image_info
-from darknet_py.images.resize import letterboxed_size
+from darknet_py.images.resize import letterboxed_size, tile_height
 from darknet_py.notices import notice
 
 if TYPE_CHECKING:  # clustering alone has no need of torch
@@ -95,19 +95,30 @@ def _lloyd(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     return best
 
 
-def box_sizes(samples: Samples, fit: Fit, input_size: Size) -> np.ndarray:
-    """(N, 2) widths and heights of the boxes, relative to a network's input. Whole-image labels are left out."""
+def box_sizes(samples: Samples, fit: Fit, input_size: Size, tile: int = 0) -> np.ndarray:
+    """(N, 2) widths and heights of the boxes, relative to a network's input. Whole-image labels are left out.
+
+    With `tile`, the network sees tiles of that width in place of whole images.
+    """
     sizes = samples.rows[:, 3:]
-    if fit == "letterbox":
-        shares = np.ones((len(samples), 2))  # of the input's width and height, that each image fills
+    if fit == "letterbox" or tile:
+        scales = np.ones((len(samples), 2))
         row_counts = np.diff(samples.starts)
         for index in np.flatnonzero(row_counts):
-            image_size = image_info(samples.paths[index]).size
-            shares[index] = np.divide(letterboxed_size(image_size, input_size), input_size)
-        sizes = sizes * shares.repeat(row_counts, 0)
+            scales[index] = input_scale(image_info(samples.paths[index]).size, fit, input_size, tile)
+        sizes = (sizes * scales.repeat(row_counts, 0)).clip(max=1)
     if not sizes.any():
         raise DarknetError("The training images have no boxes to find anchors for. Label some first.")
     return sizes[has_box(samples.rows)]
+
+
+def input_scale(image_size: Size, fit: Fit, input_size: Size, tile: int = 0) -> np.ndarray:
+    """The (2,) factors from a size relative to an image to the same relative to the network's input."""
+    seen = image_size
+    if tile:
+        seen = min(image_size[0], tile), min(image_size[1], tile_height(tile, input_size))
+    fitted = letterboxed_size(seen, input_size) if fit == "letterbox" else input_size
+    return np.divide(image_size, seen) * np.divide(fitted, input_size)
 
 
 def anchored_heads(network: "Network") -> list["AnchoredHead"]:

@@ -9,6 +9,7 @@ from darknet_py.dialect import Fit
 from darknet_py.images.io import Size
 
 REMAP_SIDE = 32767  # OpenCV's limit
+SMALLEST_TILE = 32  # pixels
 MOST_ASPECT = 8  # of what `crop` scales: a sliver would otherwise grow without bound
 
 
@@ -86,6 +87,11 @@ def letterboxed_size(size: Size, frame: Size) -> Size:
     if frame_width * height < frame_height * width:
         return frame_width, max(height * frame_width // width, 1)
     return max(width * frame_height // height, 1), frame_height
+
+
+def tile_height(tile: int, frame: Size) -> int:
+    """The height of a tile that is `tile` pixels wide and has the shape of `frame`, a network's input."""
+    return max(round(tile * frame[1] / frame[0]), 1)
 
 
 def fit_image(image: np.ndarray, fit: Fit, frame: Size, channels: int = 3) -> np.ndarray:

@@ -20,6 +20,7 @@ from darknet_py.inference.postprocess import Boxes, Selection, only_wanted, post
 from darknet_py.inference.results import Detections
 from darknet_py.inference.sources import Image, Item, Source
 from darknet_py.inference.threads import map_in_threads
+from darknet_py.notices import notice
 
 if TYPE_CHECKING:
     from darknet_py.inference.engines.pytorch import TorchEngine
@@ -70,7 +71,8 @@ class Detector(Model):
             classes: Report only these classes, given as names or numbers. In a WordTree, those below them count too.
             agnostic: Let a box suppress worse ones of any class, so that one object is not both a car and a truck.
             tile: Find small objects in a large image, by running overlapping tiles of it as well as the whole. True
-                picks the tiles' size, and a number gives their width in pixels.
+                picks the tiles' size, and a number gives their width in pixels. A model whose cfg has `tile` runs on
+                such tiles anyway.
             class_map: Class k of the result is the network's class `class_map[k]`.
             by_objectness: Let a box suppress those of any class, as Darknet's demo and Python wrapper do.
             names: Other names than the model's, for this call. With `class_map`, one for each of its entries.
@@ -124,15 +126,16 @@ class Detector(Model):
             The detections of each image or frame, in the source's order.
         """
         settings = self._settings(thresh, nms, hier, classes, agnostic, tile, class_map, by_objectness, names, fit)
-        if tile and average > 1:
-            raise DarknetError("Frames cannot be both averaged and tiled. Leave out one of the two.")
+        if settings.tile and average > 1:
+            notice("Frames are not averaged, since they run as tiles.", "tiles-not-averaged")
+            average = 1
         if not track and line is None:
             return self._stream(settings, source, average, on_error)
 
         counting_line = None if line is None else Line.checked(line)
         tracking.require_trackers()
         thresh = settings.selection.thresh
-        if not tile:  # NMS never lets a fainter box change a better one, but joining tiles does
+        if not settings.tile:  # NMS never lets a fainter box change a better one, but joining tiles does
             settings = replace(settings, selection=replace(settings.selection, thresh=min(thresh, tracking.FAINT)))
         return tracking.tracked(self._stream(settings, source, average, on_error), thresh, counting_line)
 
@@ -157,6 +160,8 @@ class Detector(Model):
         fit: Fit | None,
     ) -> _Settings:
         tiling.check_tile(tile)
+        if self.info.tile and isinstance(tile, bool):  # it has never seen objects at the scale of a whole image
+            tile = self.info.tile
         thresh = self.dialect.test_thresh if thresh is None else thresh
         names = self._reported_names(class_map, names)
         tree = self.info.tree if class_map is None else None

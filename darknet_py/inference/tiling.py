@@ -10,11 +10,11 @@ import numpy as np
 from darknet_py import boxes
 from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size
+from darknet_py.images.resize import SMALLEST_TILE, tile_height
 from darknet_py.inference.postprocess import Boxes
 
-OVERLAP = 0.15  # the least share of a tile that its neighbour covers too
-USUAL_SHRINK = 1.5  # networks are mostly trained on photos of about 640 pixels, shrunk to 416
-SMALLEST_TILE = 32  # pixels
+OVERLAP = 0.2  # the least share of a tile that its neighbour covers too
+USUAL_SHRINK = 1.65  # from a tile to the network; near that of training, where photos of 640 pixels become 416
 MOST_TILES = 20_000
 SEAM_MARGIN = 0.02  # of a tile: a box that ends this near to its edge may go on beyond it
 SAME_OBJECT = 0.5  # the IoU of two windows' boxes, within the area that both windows see
@@ -40,11 +40,13 @@ def windows_of(size: Size, frame: Size, tile: bool | int) -> np.ndarray:
     """
     width, height = size
     if tile is True:
-        columns = _even_spans(width, frame[0])
-        rows = _even_spans(height, frame[1])
+        shrink_of_whole = max(width / frame[0], height / frame[1])
+        shrink = np.clip(shrink_of_whole / 2, 1, USUAL_SHRINK)  # a modest image gets smaller tiles, to gain anything
+        columns = _spans_of_about(width, shrink * frame[0])
+        rows = _spans_of_about(height, shrink * frame[1])
     else:
         columns = _spans(width, tile)
-        rows = _spans(height, max(round(tile * frame[1] / frame[0]), 1))
+        rows = _spans(height, tile_height(tile, frame))
     count = len(columns) * len(rows)
     if count > MOST_TILES:
         raise DarknetError(
@@ -68,13 +70,11 @@ def _tiles_needed(length: int, side: float) -> float:
     return (length / side - OVERLAP) / (1 - OVERLAP)
 
 
-def _even_spans(length: int, network_side: int) -> list[tuple[int, int]]:
-    """Tiles of about the usual size, adjusted so that none is spent on more overlap than is needed."""
-    count = max(round(_tiles_needed(length, USUAL_SHRINK * network_side)), 2)
-    side = math.ceil(length / (count * (1 - OVERLAP) + OVERLAP)) + 1  # one more, against rounding
-    if side < 0.75 * network_side:  # the network sees nearly every pixel already
-        return [(0, length)]
-    return _spans(length, side)
+def _spans_of_about(length: int, side: float) -> list[tuple[int, int]]:
+    """Tiles whose side is adjusted so that none is spent on more overlap than is needed."""
+    count = max(round(_tiles_needed(length, side)), 1)
+    exact_side = length / (count * (1 - OVERLAP) + OVERLAP)
+    return _spans(length, math.floor(exact_side) + 1)
 
 
 def join(found: Sequence[Boxes], windows: np.ndarray) -> Boxes:
