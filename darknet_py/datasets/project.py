@@ -12,7 +12,7 @@ from darknet_py import official
 from darknet_py._utils.files import PathLike, write_text
 from darknet_py.datasets import recipe
 from darknet_py.datasets.importing import Format, import_dataset
-from darknet_py.datasets.importing.importer import located, places
+from darknet_py.datasets.importing.opening import located, places
 from darknet_py.datasets.importing.source import normalised
 from darknet_py.datasets.samples import Samples, box_samples
 from darknet_py.dialect import DialectName

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from darknet_py import DarknetError, Network
-from darknet_py.datasets.importing import import_dataset, importer, pack_project, up_to_date
+from darknet_py.datasets.importing import import_dataset, pack_project, refreshing, up_to_date
 from darknet_py.datasets.project import new_project
 from darknet_py.datasets.samples import box_samples
 from darknet_py.formats.data import read_data, read_names
@@ -77,9 +77,19 @@ def test_an_image_added_to_a_voc_set_is_used_but_an_unlisted_one_stays_out():
 
 def test_an_unchanged_dataset_is_not_read_again(monkeypatch):
     dataset(), import_dataset("src", "src/project")
-    monkeypatch.setattr(importer, "open_source", None)
+    monkeypatch.setattr(refreshing, "open_source", None)
     write("src/project/backup/obj_last.weights", ""), write("src/training.log", "")
     assert len(seen("src/project")) == 10
+
+
+def test_a_correction_in_the_format_that_is_not_followed_is_an_error():
+    for name in "ab":
+        annotate(f"src/{name}"), write(f"src/{name}.txt", CAT)
+    import_dataset("src", "out"), write("src/a.xml", xml(element(box=(41, 11, 61, 31))))
+    assert seen()["a"][1] == [0.5]
+    write("src/b.txt", MENDED)
+    with pytest.raises(DarknetError, match=r"b\.xml and .*b\.txt give"):
+        seen()
 
 
 def test_many_may_open_it_at_once():
@@ -218,7 +228,7 @@ def older_project():
 def test_a_project_from_0_1_1_follows_its_source(older_project):
     write("src/Annotations/1.xml", xml(element(box=(41, 11, 61, 31)))), write("out/labels/2.txt", MENDED)
     for number in range(5):
-        write(f"src/labels/{number}.txt", CAT)  # converted once, and now stale
+        os.utime(write(f"src/labels/{number}.txt", CAT), (1000, 1000))  # converted once, and now stale
     assert seen() == older_project | {"1": ("train", [0.5]), "2": ("train", [0.5])}
     assert texts("out/labels-before-upgrade") == {"1": CAT}
 

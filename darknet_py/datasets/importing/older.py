@@ -11,7 +11,7 @@ from darknet_py.datasets.importing.annotations import Annotated
 from darknet_py.datasets.importing.index import Entry, Index, darknet_suffix, digest, fingerprint, key_of
 from darknet_py.datasets.importing.source import normalised, portable
 from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES, Changes, link_name, list_lines, text_of
-from darknet_py.datasets.importing.words import names_a_split, topic
+from darknet_py.datasets.importing.words import IMAGE_WORDS, split_names
 from darknet_py.notices import Remarks
 
 FORMATS = ("coco", "voc", "darknet")  # 0.1.1 took the first that it found
@@ -45,7 +45,8 @@ def likely_sources(images: set[Path]) -> list[Path]:
         return []
     folder = Path(os.path.commonpath([image.parent for image in images]))
     found = [folder]
-    while folder.parent != folder and len(found) < 3 and (not topic([folder.name]) or names_a_split(folder.name)):
+    too_wide = (Path.home(), Path(folder.anchor))
+    while (folder.name.lower() in IMAGE_WORDS or split_names([folder.name])) and folder.parent not in too_wide:
         folder = folder.parent
         found.append(folder)
     return found[::-1]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from darknet_py._utils.files import PathLike, atomic
 from darknet_py.datasets.importing.archives import UNPACKED
-from darknet_py.datasets.importing.importer import LOCK, Opened, located, open_source, refresh
+from darknet_py.datasets.importing.opening import LOCK, Opened, located, open_source
+from darknet_py.datasets.importing.refreshing import refresh
 from darknet_py.datasets.importing.source import IMAGE_SUFFIXES, suffix_of
 from darknet_py.datasets.importing.stamp import STAMP
 from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES
@@ -56,6 +57,7 @@ def pack_project(project: PathLike, out: PathLike | None = None) -> Path:
             record.source = [packed(source.path)]
         if source.images in tops:
             record.images = [packed(source.images)]
+    record.format_asked = True  # unpacking may lose the times that tell which format's files are the newer
     if opened.archive:
         record.source = [f"{UNPACKED}/{opened.archive.name}"]  # where no zip is, so that the unpacked files count
 

@@ -34,7 +34,13 @@ def stated_split(reading: Reading, dataset: Dataset) -> StatedSplit:
     else:
         origin = ", ".join(dict.fromkeys(path.name for path, _ in lists.lists))
 
-    splits = stated if is_voc else dict.fromkeys(reading.items, "train") | named | stated
+    splits = stated if is_voc else named | stated
+    if not is_voc:
+        has_parts = len(set(splits.values())) > 1
+        for image in reading.items:
+            if has_parts and image not in splits:
+                reading.remarks.add("images that the dataset puts in no split count as its training images", image)
+            splits.setdefault(image, "train")
     present = set(splits.values())
     if "test" in present and (is_voc or "valid" not in present):  # VOC's custom: train on trainval, score on test
         splits = {image: "valid" if split == "test" else "train" for image, split in splits.items()}

@@ -143,13 +143,10 @@ def _write(
     keys = [key for key, name in OWN_FILES.items() if project / name in lists]
     files = dict(lists)
     files[project / OWN_FILES["names"]] = store.names_text(project, classes_before, record.classes)
-    if is_project(project):
-        files[project / "obj.data"] = store.data_text(project, record.homes, len(record.classes), keys, is_coco)
-        files[project / RECORD] = record.text()
-    else:
-        refuse_clashes({**files, **changes.links, project / "obj.data": "", project / RECORD: ""})
-        files[project / "obj.data"] = store.data_text(project, [], len(record.classes), keys, is_coco)
-        files[project / RECORD] = record.text()
+    if not is_project(project):
+        refuse_clashes({**files, **changes.links, project / "obj.data": "", project / RECORD: "", project / INDEX: ""})
+    files[project / "obj.data"] = store.data_text(project, record.homes, len(record.classes), keys, is_coco)
+    files[project / RECORD] = record.text()
     files[project / INDEX] = index_text(index)
     for path, text in files.items():
         changes.set_text(path, text)

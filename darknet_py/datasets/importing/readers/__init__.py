@@ -54,8 +54,8 @@ def read_dataset(dataset: Dataset, asked: Format | None, usual: Format | None = 
     if not sizes[chosen]:
         raise _nothing_found(dataset, [reading, *readings.values()], asked)
     for name, other in readings.items():
-        is_rival = not keeps_format and 2 * sizes[name] > sizes[chosen]
-        _pass_over(name, other, chosen, reading, is_rival)
+        is_rival = 2 * sizes[name] > sizes[chosen]
+        _pass_over(name, other, chosen, reading, is_rival, keeps_format)
     return chosen, reading
 
 
@@ -68,8 +68,11 @@ def _described(reading: Reading) -> dict[Path, Annotated]:
     return {image: item for image, item in reading.items.items() if item.origin != image}
 
 
-def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, is_rival: bool) -> None:
-    """Tell of a format that is not taken. A rival, which describes a like number of images, has to agree."""
+def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, is_rival: bool, is_usual: bool) -> None:
+    """Tell of a format that is not taken. A rival, which describes a like number of images, has to agree.
+
+    Where the chosen format is the project's usual one, a rival's file may fall behind, but must not be the newer.
+    """
     title = READERS[name].title
     if other.errors:
         reading.remarks.add(f"files that may be {title}, but cannot be read, are passed over", str(other.errors[0]))
@@ -84,7 +87,7 @@ def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, i
             reading.remarks.add(
                 f"{title}: files that agree with the {READERS[chosen].title} are passed over", item.origin
             )
-        elif not is_rival:
+        elif not is_rival or (is_usual and not (own and _is_newer(item.origin, own.origin))):
             state = "differ from" if own else "are for other images than"
             remark = (
                 f"{title}: files that {state} the {READERS[chosen].title} are passed over; --format {name} takes them"
@@ -93,7 +96,7 @@ def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, i
         elif own:
             raise DarknetError(
                 f"{own.origin} and {item.origin} give {image} different boxes. "
-                f"Choose with --format {chosen} or --format {name}."
+                f"Run `darknet-py new` with --format {chosen} or --format {name}."
             )
         else:
             example = next(iter(_described(reading).values())).origin
@@ -101,6 +104,10 @@ def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, i
                 f"{item.origin} is {title}, but other images have {READERS[chosen].title}, such as {example}. "
                 f"Save them all in one format, or choose with --format {chosen} or --format {name}."
             )
+
+
+def _is_newer(first: Path, second: Path) -> bool:
+    return first.stat().st_mtime_ns > second.stat().st_mtime_ns
 
 
 def _agree(first: list[Box], second: list[Box]) -> bool:
