@@ -14,6 +14,7 @@ from darknet_py.formats.cfg import Section
 
 MARK = "# Written by `darknet-py data import`."  # how a project's obj.data starts
 RECORD = "source.json"
+VERSION_KEY = "darknet_py_project"
 VERSION = 1
 OWN_FILES = {  # by their keys in obj.data
     "names": "obj.names",
@@ -42,20 +43,18 @@ class Record:
     model: dict[str, Any] = field(default_factory=dict)  # what `new` made the cfg from
 
     def text(self) -> str:
-        return json.dumps({"darknet_py_project": VERSION, **asdict(self)}, indent=1) + "\n"
+        return json.dumps({VERSION_KEY: VERSION, **asdict(self)}, indent=1) + "\n"
 
 
 def read_record(folder: Path) -> Record | None:
     """None if the folder is no project, or one from 0.1.1."""
     path = folder / RECORD
-    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises in a folder that is closed to us
+    if not _starts_with(path, VERSION_KEY):
         return None
-    text = read_text(path, limits.LABEL_BYTES)
-    if "darknet_py_project" not in text:
-        return None
+    text = read_text(path, limits.LIST_BYTES)
     try:
         values = json.loads(text)
-        if values.pop("darknet_py_project") != VERSION:
+        if values.pop(VERSION_KEY) != VERSION:
             raise DarknetError(f"{path}: a newer darknet-py made this project. Upgrade to open it.")
         return Record(**values)
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -64,10 +63,15 @@ def read_record(folder: Path) -> Record | None:
 
 def has_mark(path: Path) -> bool:
     """Whether this is a .data file that an import wrote."""
-    if not os.path.isfile(path):  # noqa: PTH113
+    return _starts_with(path, MARK)
+
+
+def _starts_with(path: Path, words: str) -> bool:
+    """Whether a file has these words near its start. A stranger's file of the same name may be of any size."""
+    if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises in a folder that is closed to us
         return False
     with explained(path, "read it"), path.open("rb") as file:
-        return MARK.encode() in file.read(len(MARK) + 3)  # an editor may have added a BOM
+        return words.encode() in file.read(100)
 
 
 def is_project(folder: Path) -> bool:

@@ -221,6 +221,19 @@ def test_names_files_that_disagree_are_an_error_that_names_both():
     assert (read_names("out/obj.names"), texts("out/labels")) == (["cat", "dog"], {"a": CAT})
 
 
+def test_a_blank_name_is_a_class_where_the_stated_count_says_so():
+    label("src/a", CAT.replace("0", "2", 1)), write("src/obj.names", "ant\n\ncar\ncat")
+    write("src/obj.data", "classes = 4\nnames = data/obj.names")
+    imported(names=["car", "cat"])
+    assert texts("out/labels") == {"a": CAT}
+
+
+def test_a_pose_without_a_data_yaml_is_never_read_as_a_polygon():
+    label("src/a", "0 .2 .4 .2 .4 .25 .45 2 .15 .3 1"), write("src/source.json", b"\0\1")
+    imported(format="darknet")
+    assert texts("out/labels") == {"a": CAT}
+
+
 def test_each_folder_may_number_its_own_classes():
     label("src/train/a"), write("src/train/_darknet.labels", "cat\ndog")
     label("src/valid/b", DOG), write("src/valid/_darknet.labels", "dog\ncat"), write("src/cfg/coco.names", "person")

@@ -41,6 +41,13 @@ class ImageLists:
             if key in values and (found := self.source.stated_path(values[key], path)):
                 yield found
 
+    @property
+    def stated_class_count(self) -> int | None:
+        """The `classes` of the dataset's .data files, if they agree."""
+        counts = {values.get("classes", "") for values in self._data_files.values()}
+        count = counts.pop() if len(counts) == 1 else ""
+        return int(count) if count.isdecimal() else None
+
     @cached_property
     def _data_files(self) -> dict[Path, dict[str, str]]:
         found = {}

@@ -19,8 +19,11 @@ def is_names_file(path: Path) -> bool:
     return suffix_of(path.name) in NAMES_SUFFIXES or path.name.lower() in NAMES_FILES
 
 
-def names_files(source: Source, folders: set[Path]) -> Names:
-    """The names files of the dataset, and of label `folders` that lie outside it."""
+def names_files(source: Source, folders: set[Path], count: int | None = None) -> Names:
+    """The names files of the dataset, and of label `folders` that lie outside it.
+
+    `count` is the number of classes, if it is stated. It tells whether a blank line stands for a class.
+    """
     nearby = [path for folder in sorted(folders) if not source.holds(folder) for path in source.listing(folder).files]
     if source.is_folder:
         nearby += source.side_files(".txt", *NAMES_SUFFIXES, *YAML_SUFFIXES)
@@ -30,14 +33,14 @@ def names_files(source: Source, folders: set[Path]) -> Names:
     for path in nearby:
         if suffix_of(path.name) in YAML_SUFFIXES or path.name.lower() == "labels.txt":
             with suppress(DarknetError):  # most of these are about something else
-                found[path] = _read(path)
+                found[path] = _read(path, count)
         elif is_names_file(path):
-            found[path] = _read(path)
+            found[path] = _read(path, count)
     return found
 
 
-def _read(path: Path) -> list[str]:
-    return [one_line(name) for name in read_names(path)]
+def _read(path: Path, count: int | None) -> list[str]:
+    return [one_line(name) for name in read_names(path, count)]
 
 
 def names_of_folders(
@@ -49,8 +52,9 @@ def names_of_folders(
     if there is none of these. Two that count and disagree are an error, unless the user's names are those of one.
     """
     source = dataset.source
-    stated = stated or {path: _read(path) for path in dataset.lists.stated_in_data_files("names")}
-    found = names_files(source, folders)
+    count = dataset.lists.stated_class_count
+    stated = stated or {path: _read(path, count) for path in dataset.lists.stated_in_data_files("names")}
+    found = names_files(source, folders, count)
     if stated:  # a data.yaml that is not the one being read has no say
         found = {path: names for path, names in found.items() if suffix_of(path.name) not in YAML_SUFFIXES}
     by_folder: dict[Path, Names] = defaultdict(dict)
