@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
@@ -82,6 +83,7 @@ class Model:
     """
 
     detects: ClassVar[bool]
+    _loaded_from: tuple[EngineSpec, str | None, str | None] | None = None  # the arguments of `load_engine`
 
     @fork_safe
     def __init__(
@@ -102,7 +104,10 @@ class Model:
         fit = fit_named(fit, self.detects) if fit else None
         threads = thread_limit(threads)
         model = ModelSpec.resolve(cfg, weights, names=names, fit=fit, dialect=dialect, overrides=overrides)
-        info, runner = load_engine(EngineSpec(model, precision, calibration, threads), device, engine)
+        spec = EngineSpec(model, precision, calibration, threads)
+        info, runner = load_engine(spec, device, engine)
+        if not isinstance(calibration, Iterator):  # which is used up now, and cannot be pickled
+            self._loaded_from = (spec, device, engine)
         self._check_kind(info, model.cfg)
         info, reported = model.finish(info)
         self._set_up(model.cfg, info, runner, reported, threads)
@@ -134,6 +139,31 @@ class Model:
         model = cls.__new__(cls)
         model._set_up(cfg, info, engine, reported_names(names, info, cfg), threads)
         return model
+
+    @fork_safe
+    def resized(self: M, width: int, height: int) -> M:
+        """Load the same files again, for another size of input.
+
+        Args:
+            width: Of the network's input, in pixels.
+            height: Of the network's input, in pixels.
+
+        Returns:
+            A model with the same names, fit, device and precision.
+        """
+        if not self._loaded_from:
+            raise DarknetError(
+                f"{self.cfg}: this model cannot be loaded at another size. "
+                "Make it from a cfg and weights, with any calibration images in a folder or a list."
+            )
+        spec, device, engine = self._loaded_from
+        overrides = {**spec.model.overrides, "net.width": width, "net.height": height}
+        spec = replace(spec, model=replace(spec.model, overrides=overrides))
+        twin = copy.copy(self)
+        twin._loaded_from = (spec, device, engine)
+        _, twin.engine = load_engine(spec, device, engine)
+        twin.info = replace(self.info, width=width, height=height)
+        return twin
 
     @classmethod
     def _check_kind(cls, info: ModelInfo, cfg: Path) -> None:
