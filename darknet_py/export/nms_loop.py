@@ -49,7 +49,7 @@ def to_onnx_with_nms(
     body = ir.serde.deserialize_graph(_body(thresh, beta))
 
     def translate(state: Any, unfinished: Any) -> Any:
-        return op.Loop(None, unfinished, state, body=body)
+        return op.Loop(None, unfinished, state, body=body)  # type: ignore[arg-type]
 
     model = to_onnx(program, input_name, output_names, {torch.ops.darknet_py.nms_loop.default: translate})
     (loop,) = (node for node in model.graph.node if node.op_type == "Loop")

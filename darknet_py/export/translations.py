@@ -16,7 +16,7 @@ Value = Any  # a tensor in the graph
 
 
 def _constant(values: Any, dtype: type) -> Value:
-    return op.Constant(value=ir.tensor(np.asarray(values, dtype)))
+    return op.Constant(value=ir.tensor(np.asarray(values, dtype)))  # type: ignore[arg-type]
 
 
 def _integers(*values: int) -> Value:

@@ -74,7 +74,7 @@ class _Recorder(DispatchMode):
             return result
         if func in self.whole:
             args = with_defaults(func, args)
-        args, kwargs = fx.node.map_aggregate((args, kwargs), self._argument)  # type: ignore[misc]
+        args, kwargs = fx.node.map_aggregate((args, kwargs), self._argument)
         self._bind(result, self.graph.call_function(func, args, kwargs))
         return result
 
