@@ -45,6 +45,7 @@ class ModelInfo:
         nms_beta: The exponent of the distance that NMS takes off the IoU, if it does.
         tree: The WordTree of its classes, if it has one.
         tile: The width of the tiles that it was trained on, or 0 if it was trained on whole images.
+        output_shapes: The (channels, height, width) of each detection head, or of a classifier's output.
     """
 
     width: int
@@ -60,6 +61,7 @@ class ModelInfo:
     nms_beta: float | None
     tree: Tree | None
     tile: int = 0
+    output_shapes: Sequence[Sequence[int]] = field(default=(), compare=False)
 
     def with_fit(self, fit: Fit | None) -> "ModelInfo":
         """Return a copy with the fit that the user asked for, or this one if `fit` is None."""
@@ -169,7 +171,13 @@ def describe(network: "Network") -> ModelInfo:
         fit_reason=reason,
         nms_beta=heads[-1].nms_beta if heads else None,
         tree=wordtree.tree if wordtree else None,
+        output_shapes=output_shapes(network),
     )
+
+
+def output_shapes(network: "Network") -> list[tuple[int, ...]]:
+    """Return the (channels, height, width) of each detection head, or of a classifier's output, at the cfg's size."""
+    return [tuple(layer.shape) for layer in network.box_heads or [network.output]]
 
 
 def _default_fit(network: "Network") -> tuple[Fit, FitSource, str]:
