@@ -5,6 +5,7 @@ Only `ModelSpec.load` needs torch. The rest is plain data, so that an engine fro
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -17,7 +18,7 @@ from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.data import read_names
 from darknet_py.formats.trees import Tree
 from darknet_py.images.fit_rule import fit_named
-from darknet_py.notices import notice
+from darknet_py.notices import notice, redirect_notices
 
 if TYPE_CHECKING:
     from darknet_py.network import Network
@@ -197,8 +198,11 @@ def _default_fit(network: "Network") -> tuple[Fit, FitSource, str]:
 
 def reported_names(names: Names, info: ModelInfo, cfg: Path) -> list[str]:
     """Return the names of the classes that have both an output and a name. Without names, classes are numbered."""
+    if names is None and info.tree:
+        return list(info.tree.names)
     if names is None:
-        return list(info.tree.names) if info.tree else [str(number) for number in range(info.classes)]
+        _hint_at_names(cfg, info.classes)
+        return [str(number) for number in range(info.classes)]
     given = read_names(names, info.classes) if isinstance(names, str | os.PathLike) else list(names)
     if len(given) != info.classes:
         reported = min(len(given), info.classes)
@@ -207,3 +211,15 @@ def reported_names(names: Names, info: ModelInfo, cfg: Path) -> list[str]:
         )
         notice(message, "class-count", Place(cfg))
     return given[: info.classes]
+
+
+def _hint_at_names(cfg: Path, classes: int) -> None:
+    """Point to the one .names file beside a cfg that has the right length. It is not used, since it may be another's."""
+    fitting = []
+    for path in sorted(cfg.parent.glob("*.names")):
+        with suppress(DarknetError), redirect_notices(lambda _: None):
+            if len(read_names(path, classes)) == classes:
+                fitting.append(path)
+    if len(fitting) == 1:
+        message = f"its classes are numbered. If {fitting[0].name} has their names, add --names {fitting[0]}"
+        notice(message, "names-nearby", Place(cfg))

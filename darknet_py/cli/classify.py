@@ -1,12 +1,14 @@
 """`classify` and `classifier predict`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from darknet_py.cli import options
-from darknet_py.cli.detect import Failures, split_model, timed
+from darknet_py.cli.detect import split_model
+from darknet_py.cli.running import camera_or_name, running
 
 classify_options = options.together(
     click.option("-t", "top", type=click.IntRange(0), default=0, help="How many classes to print."),
@@ -20,12 +22,12 @@ def _classify(cfg: str, weights: str | None, sources: Sequence[str], top: int, m
     from darknet_py.inference.classifier import Classifier
 
     classifier = Classifier(cfg, weights, **model)
-    failures = Failures()
     dialect = classifier.dialect
-    for best, seconds in timed(lambda source: classifier.stream(source, top, on_error=failures), sources):
-        click.echo(console.timing_line(best.source, seconds, dialect), err=dialect.classifier_times_on_stderr)
-        click.echo("\n".join(console.class_lines(best, dialect)))
-    failures.exit()
+    with running() as run:
+        stream = partial(classifier.stream, top=top, on_error=run.report)
+        for best, seconds in run.results(stream, [camera_or_name(word) for word in sources]):
+            run.echo(console.timing_line(best.source, seconds, dialect), err=dialect.classifier_times_on_stderr)
+            run.echo("\n".join(console.class_lines(best, dialect)))
 
 
 @options.command("classify darknet19 photo.jpg", "classify tiny.cfg tiny.weights photos/ --names imagenet.names -t 3")

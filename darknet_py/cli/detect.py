@@ -1,9 +1,7 @@
-"""`detect`, `detector test` and `yolo test`."""
+"""`detect`, `detector test` and `yolo test`, and the flags that `detector demo` shares with them."""
 
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,49 +9,71 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darknet_py.cli import options
-from darknet_py.errors import DarknetError
+from darknet_py.cli.running import running
+from darknet_py.notices import log
 
 if TYPE_CHECKING:
     from darknet_py.dialect import Dialect
+    from darknet_py.inference.writers.base import Draw, Feed
 
-Writer = Callable[[str], AbstractContextManager]
 DEFAULT_NMS = 0.45
+STREAM_FLAGS = ("hier", "classes", "agnostic", "tile", "track", "line")  # which `Detector.stream` takes as they are
 
-threshold_options = options.together(
+
+def _class_list(ctx: click.Context, param: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _line(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    try:
+        x1, y1, x2, y2 = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter(f"write the two ends in pixels, as in 0,240,640,240, not '{text}'.") from None
+    return x1, y1, x2, y2
+
+
+finding_options = options.together(
     click.option("-thresh", type=options.SHARE, help="Keep scores above this [default: the dialect's]."),
     click.option("-hier", type=options.SHARE, default=0.5, show_default=True, help="Where a WordTree's descent stops."),
     click.option("--nms", type=options.SHARE, help="Suppress overlaps above this; 0 for no NMS [default: Darknet's]."),
+    click.option("--classes", metavar="NAME,...", callback=_class_list, help="Keep only these classes."),
+    click.option("--agnostic", is_flag=True, help="Let a box suppress those of other classes too."),
+    options.tile_option,
+    click.option("--track", is_flag=True, help="Give each object of a video an id."),
+    click.option("--line", metavar="X1,Y1,X2,Y2", callback=_line, help="Track, and count what crosses this line."),
     click.option("-ext_output", is_flag=True, help="Print each box too."),
 )
+csv_option = click.option(
+    "--csv", "table", metavar="FILE", callback=options.output, help="Write a table of the detections."
+)
+drawing_options = options.together(
+    click.option("--line-width", type=click.IntRange(1, 100), help="Of the boxes, in pixels [default: by their size]."),
+    click.option(
+        "--labels",
+        type=click.Choice(["auto", "all", "none"]),
+        default="auto",
+        show_default=True,
+        help="Which boxes get a caption. auto leaves out those that would hide something.",
+    ),
+)
 detect_options = options.together(
-    threshold_options,
+    finding_options,
     click.option(
         "-out",
         metavar="PATH",
         callback=options.output,
-        help="A .json or .csv file, or else the picture (a folder for several).",
+        help="A .json or .csv file, or else the picture or video (a folder for several).",
     ),
-    click.option("--csv", "table", metavar="FILE", callback=options.output, help="Write a table of the detections."),
+    csv_option,
     click.option("--crops", metavar="FOLDER", callback=options.output, help="Save a picture of each detection."),
     click.option("--pictures/--no-pictures", default=True, help="Draw each image [default: yes]."),
+    drawing_options,
     click.option("-save_labels", is_flag=True, help="Write labels for the images that have none."),
     options.dont_show_option,
     options.model_options,
 )
-
-
-class Failures:
-    """Reports each image that cannot be read, and lets the exit status show it."""
-
-    count = 0
-
-    def __call__(self, error: DarknetError) -> None:
-        self.count += 1
-        click.echo(f"Error: {error}", err=True)
-
-    def exit(self) -> None:
-        if self.count:
-            sys.exit(1)
 
 
 def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
@@ -66,71 +86,31 @@ def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
     return cfg, rest[0], rest[1:]
 
 
-def timed(stream: Callable[[Any], Iterator[Any]], sources: Sequence[str]) -> Iterator[tuple[Any, float]]:
-    """Each result and the seconds that it took. Without sources, paths are asked for as Darknet does."""
-    if sources:
-        streams: Iterable[Any] = [[_camera_or_name(name) for name in sources]]  # as one, so that they share batches
-    else:
-        streams = _prompted_paths()
-    for source in streams:
-        start = time.perf_counter()
-        for result in stream(source):
-            yield result, time.perf_counter() - start
-            start = time.perf_counter()
+def take_stream_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove from `flags` the keywords of `Detector.stream`, and return them."""
+    return {name: flags.pop(name) for name in STREAM_FLAGS}
 
 
-def _camera_or_name(word: str) -> int | str:
-    return int(word) if word.isdecimal() and not Path(word).exists() else word
+def take_drawing_flags(flags: dict[str, Any]) -> "Draw":
+    """Remove the `drawing_options` from `flags`, and return a function that draws by them."""
+    from darknet_py.inference.results import Detections
+
+    return partial(Detections.draw, line_width=flags.pop("line_width"), labels=flags.pop("labels"))
 
 
-def _prompted_paths() -> Iterator[str]:
-    while True:
-        click.echo("Enter Image Path: ", nl=False)
-        line = sys.stdin.readline()
-        if not line:
-            return
-        path = line.strip().lstrip("\ufeff")
-        if path:
-            yield path
+@contextmanager
+def to_counts() -> Iterator["Feed"]:
+    """A writer that logs the count of each class. Standard output is left to Darknet's lines, which scripts parse."""
+    from darknet_py.inference.tally import Tally
 
+    tally = Tally()
 
-def _picture_writers(sources: Sequence[str], out: str) -> list[tuple[Writer, str]]:
-    """Where the drawn images go: one picture for one image, one video for one video, and otherwise a folder."""
-    from darknet_py.images.io import SUFFIXES
-    from darknet_py.inference import sources as kinds
-    from darknet_py.inference import writers
+    def tell(lines: list[str]) -> None:
+        for line in lines:
+            log.info(line)
 
-    is_picture = Path(out).suffix.lower() in SUFFIXES
-    picture = (writers.to_picture, out if is_picture else f"{out}.jpg")
-    folder = (writers.to_pictures, str(Path(out).with_suffix("")) if is_picture else out)
-    if not sources:
-        return [picture, folder]
-    if len(sources) == 1 and kinds.is_video(out) and kinds.is_video(sources[0]):
-        return [(writers.to_video, out)]
-    if len(sources) == 1 and kinds.is_one_image(sources[0]) and not out.endswith("/"):
-        return [picture]
-    return [folder]
-
-
-def _outputs(
-    sources: Sequence[str], out: str | None, table: str | None, crops: str | None, pictures: bool
-) -> list[tuple[Writer, str]]:
-    """Each output that the flags ask for, as its writer and its path."""
-    from darknet_py.inference import writers
-
-    outputs: list[tuple[Writer, str]] = []
-    picture_path = out or "predictions"
-    file_writer = {".json": writers.to_json, ".csv": writers.to_csv}.get(Path(picture_path).suffix.lower())
-    if out and file_writer:
-        outputs.append((file_writer, out))
-        picture_path = "predictions"
-    if table:
-        outputs.append((writers.to_csv, table))
-    if crops:
-        outputs.append((writers.to_crops, crops))
-    if pictures:
-        outputs += _picture_writers(sources, picture_path)
-    return outputs
+    yield lambda found: tell(tally.add(found))
+    tell(tally.finish())
 
 
 def _detect(
@@ -142,53 +122,57 @@ def _detect(
     *,
     thresh: float | None,
     nms: float | None,
-    hier: float,
     ext_output: bool,
     out: str | None,
     table: str | None,
     crops: str | None,
     pictures: bool,
     save_labels: bool,
-    **model: Any,
+    **flags: Any,
 ) -> None:
+    from darknet_py.cli.outputs import Output, is_table, open_outputs, picture_outputs, table_outputs
     from darknet_py.inference import console, writers
     from darknet_py.inference.detector import Detector
 
-    detector = Detector(cfg, weights, **model)
+    keywords = take_stream_flags(flags)
+    draw = take_drawing_flags(flags)
+    detector = Detector(cfg, weights, **flags)
     dialect = detector.dialect
     thresh = default_thresh(dialect) if thresh is None else thresh
     nms = default_nms if nms is None else nms
-    failures = Failures()
-    stream = partial(detector.stream, thresh=thresh, nms=nms, hier=hier, on_error=failures)
-    outputs = _outputs(sources, out, table, crops, pictures)
-    writers.spare_inputs(sources, [path for _, path in outputs])
 
-    with ExitStack() as stack:
-        feeds = [stack.enter_context(write(path)) for write, path in outputs]
-        feed_labels = stack.enter_context(writers.to_labels()) if save_labels else None
-        try:
-            for found, seconds in timed(stream, sources):
-                shown = found.shown()
-                lines = console.detection_lines(shown, dialect, ext_output)
-                click.echo("\n".join([console.timing_line(found.source, seconds, dialect), *lines]))
-                if feed_labels:
-                    feed_labels(found)  # a hidden class is still an object to learn
-                for feed in feeds:
-                    feed(shown)
-        except (KeyboardInterrupt, BrokenPipeError):  # what was found so far is still written
-            failures(DarknetError("Stopped early."))
-    failures.exit()
+    with running() as run:
+        count = run.add_output(to_counts())  # opened first, so that it has the last word
+        outputs = table_outputs(out, None, table)
+        if crops:
+            outputs.append(Output(partial(writers.to_crops, on_error=run.report), crops))
+        if pictures:
+            picture_path = out if out and not is_table(out) else "predictions"
+            outputs += picture_outputs(sources, picture_path, draw, run.report)
+        feeds, inputs = open_outputs(run, outputs, sources)
+        feed_labels = run.add_output(writers.to_labels(on_error=run.report)) if save_labels else None
+
+        stream = partial(detector.stream, thresh=thresh, nms=nms, on_error=run.report, **keywords)
+        for found, seconds in run.results(stream, inputs):
+            shown = found.shown()
+            if feed_labels:
+                feed_labels(found)  # a hidden class is still an object to learn
+            for feed in (*feeds, count):
+                feed(shown)
+            lines = console.detection_lines(shown, dialect, ext_output)
+            run.echo("\n".join([console.timing_line(found.source, seconds, dialect), *lines]))
 
 
 @options.command(
     "detect yolov2-tiny photo.jpg",
     "detect yolov2.cfg yolov2.weights photos/ --names coco.names -out result.json",
     "detect obj.cfg obj.weights 'frames/*.png' -thresh 0.4 --csv boxes.csv --no-pictures",
+    "detect yolov4-tiny street.mp4 --classes car,bus --line 0,400,1280,400",
 )
 @click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
 @detect_options
 def detect(words: tuple[str, ...], **flags: Any) -> None:
-    """Find objects in images, folders, globs, lists or videos."""
+    """Find objects in images, folders, globs, lists, videos or cameras."""
     _detect(*split_model(words), lambda dialect: dialect.detect_thresh, **flags)
 
 

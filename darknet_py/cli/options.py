@@ -1,41 +1,85 @@
 """The flags that several commands share, and the click classes that give them Darknet's manners."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 import click
 
-from darknet_py.errors import did_you_mean
+from darknet_py._utils.addresses import hide_credentials, public_name
+from darknet_py.cli.darknet_flags import IGNORED, UNSUPPORTED
+from darknet_py.errors import DarknetError, did_you_mean
+from darknet_py.notices import notice
 
 Decorator = Callable[[Any], Any]
 
-# Darknet's flags that have no counterpart here.
-UNSUPPORTED = {
-    *("-mjpeg_port", "-json_port", "-http_post_host", "-json_file_output", "-benchmark", "-benchmark_layers"),
-    *("-check_mistakes", "-fullscreen", "-fps", "-w", "-s", "-chart", "-dontdraw_bbox"),
-}
+SMALLEST_TILE = 32  # pixels. A smaller number after --tile is a camera's.
 
 
 class Command(click.Command):
-    """Names a wrong single-dash flag whole, where click would take it apart into letters."""
+    """Takes flags as Darknet's users type them, and keeps the credentials in an address out of its errors."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["words"] = list(args)
+        with _without_credentials(args):
+            return super().parse_args(ctx, self._checked(ctx, args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _without_credentials(ctx.meta["words"]):
+            return super().invoke(ctx)
+
+    def _checked(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The words for click. It would take a wrong single-dash flag apart into letters, so that is named here."""
         flags = {flag: param for param in self.get_params(ctx) for flag in (*param.opts, *param.secondary_opts)}
-        words = iter(args[: args.index("--")] if "--" in args else args)
-        for word in words:
+        rest = deque(args)
+        kept = []
+        while rest and rest[0] != "--":
+            word = rest.popleft()
             flag = word.partition("=")[0]
             if not flag.startswith("-") or len(flag) < 2 or flag[1].isdigit():
-                continue
-            if flag in UNSUPPORTED and flag not in flags:
-                raise click.UsageError(f"Darknet's flag {flag} is not supported here. Leave it out.", ctx)
-            if flag not in flags:
-                hint = did_you_mean(flag, (name for name in flags if name.startswith("-")))
-                raise click.UsageError(f"This command does not support the flag {flag}.{hint}", ctx)
-            value_follows = flag == word and not getattr(flags[flag], "is_flag", False)
-            if value_follows:
-                next(words, None)
-        return super().parse_args(ctx, args)
+                kept.append(word)
+            elif flag not in flags:
+                _leave_out(ctx, flag, flags)
+                if flag == word and IGNORED[flag] and rest:
+                    rest.popleft()
+            elif word == "--tile" and flags[flag].callback is _tile:
+                has_size = bool(rest) and rest[0].isdecimal() and int(rest[0]) >= SMALLEST_TILE
+                kept.append(f"--tile={rest.popleft() if has_size else 0}")
+            elif word == "-h" and not rest:  # with a number, it is pjreddie's camera height
+                kept.append("--help")
+            else:
+                kept.append(word)
+                value_follows = flag == word and not getattr(flags[flag], "is_flag", False)
+                if value_follows and rest:
+                    kept.append(rest.popleft())
+        return [*kept, *rest]
+
+
+def _leave_out(ctx: click.Context, flag: str, known: Iterable[str]) -> None:
+    """Give a notice for a flag that the command can do without, and refuse any other."""
+    if flag in IGNORED:
+        notice(f"Darknet's flag {flag} does nothing in this command, and changes no result.", "ignored-flag")
+    elif flag in UNSUPPORTED:
+        raise click.UsageError(f"Darknet's flag {flag} is not supported. {UNSUPPORTED[flag]}", ctx)
+    else:
+        hint = did_you_mean(flag, (name for name in known if name.startswith("-")))
+        raise click.UsageError(f"This command does not support the flag {flag}.{hint}", ctx)
+
+
+@contextmanager
+def _without_credentials(words: Sequence[str]) -> Iterator[None]:
+    """An address in the wrong place, such as that of the weights, is quoted in an error. Show its public name."""
+    words = list(words)
+    try:
+        yield
+    except click.UsageError as error:
+        error.message = hide_credentials(error.message, words)
+        raise
+    except DarknetError as error:
+        error.args = (hide_credentials(str(error), words),)
+        raise
 
 
 class Group(click.Group):
@@ -69,7 +113,7 @@ class Group(click.Group):
             args = [*args[1:], "--help"]
         if args and not args[0].startswith("-") and args[0] not in self.homes:
             hint = did_you_mean(args[0], self.homes) or f" The commands are {', '.join(self.homes)}."
-            raise click.UsageError(f"There is no command '{args[0]}'.{hint}", ctx)
+            raise click.UsageError(f"There is no command '{public_name(args[0])}'.{hint}", ctx)
         return super().parse_args(ctx, args)
 
 
@@ -125,6 +169,11 @@ def _limit_opencv(ctx: click.Context, param: click.Parameter, threads: int | Non
         ctx.call_on_close(lambda: cv2.setNumThreads(before))
         cv2.setNumThreads(min(limit, before))
     return threads
+
+
+def _tile(ctx: click.Context, param: click.Parameter, side: int | None) -> bool | int:
+    """The `tile` keyword. `Command` passes 0 for the flag without a size."""
+    return False if side is None else side or True
 
 
 def _gpu_device(index: int) -> str | None:
@@ -214,6 +263,13 @@ model_options = together(
 )
 dont_show_option = click.option(
     "-dont_show", is_flag=True, expose_value=False, help="Accepted: this command opens no window."
+)
+tile_option = click.option(
+    "--tile",
+    type=click.IntRange(0),
+    callback=_tile,
+    metavar="[PIXELS]",
+    help="Look for small objects in overlapping tiles, of this side if one is given.",
 )
 seed_option = click.option("--seed", type=click.IntRange(0), help="Make the run repeatable.")
 

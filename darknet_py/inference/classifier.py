@@ -83,6 +83,6 @@ class Classifier(Model):
             source=output.item.source,
             frame=output.item.frame,
             fps=output.item.fps,
-            time=getattr(output.item, "time", None),
+            time=output.item.time,
             tree=self.info.tree,
         )

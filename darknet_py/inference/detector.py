@@ -240,7 +240,7 @@ class Detector(Model):
             source=item.source,
             frame=item.frame,
             fps=item.fps,
-            time=getattr(item, "time", None),
+            time=item.time,
             tree=self.info.tree if settings.selection.class_map is None else None,
         )
 

@@ -1,9 +1,11 @@
 """Running a source through an engine in batches, so that reading, the engine and the caller overlap."""
 
 import contextvars
+import io
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -53,7 +55,11 @@ def run_batches(
         future, _ = pending.popleft()
         return future.result()
 
-    with ThreadPoolExecutor(workers) as pool:
+    with ExitStack() as stack:
+        pool = ThreadPoolExecutor(workers)
+        stack.callback(pool.shutdown, cancel_futures=True)  # a caller that stops early waits for no further batch
+        if isinstance(source, Generator):
+            stack.callback(source.close)  # a camera is let go now, and not when a traceback is
         for number, (batch, size) in enumerate(_batches(source, engine, expected_bytes)):
             while pending and size + sum(held for _, held in pending) > PENDING_BYTES:
                 yield from oldest_results()
@@ -94,13 +100,15 @@ def _decoded_bytes(item: Item) -> int:
     content = item.content
     if isinstance(content, np.ndarray):
         return content.nbytes
-    if isinstance(content, Path) and content.is_file():  # a pipe can be read only once
-        try:
-            width, height = image_info(content).size
-        except DarknetError:
-            return 0  # reported when its turn comes
-        return 3 * width * height
-    return 3 * getattr(content, "width", 0) * getattr(content, "height", 0)  # a PIL image, or else nothing to decode
+    if isinstance(content, bytes):
+        content = io.BytesIO(content)
+    elif not (isinstance(content, Path) and content.is_file()):  # a pipe can be read only once
+        return 0
+    try:
+        width, height = image_info(content).size
+    except DarknetError:
+        return 0  # reported when its turn comes
+    return 3 * width * height
 
 
 def _decode(item: Item) -> np.ndarray | DarknetError:

@@ -2,51 +2,65 @@
 
 import glob
 import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
-import cv2
 import numpy as np
 
+from darknet_py._utils.addresses import as_address, public_name
 from darknet_py._utils.files import PathLike
 from darknet_py.errors import DarknetError
-from darknet_py.formats.data import images_in, read_list
+from darknet_py.formats.data import read_list, scan_images, tell_undecodable
+from darknet_py.formats.folders import walk
 from darknet_py.formats.paths import find, locate
-from darknet_py.images.io import SUFFIXES
+from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, as_image
+from darknet_py.inference.video.device import Camera, DeviceReader
+from darknet_py.inference.video.frames import Frame
+from darknet_py.inference.video.receiving import receive
 
 if TYPE_CHECKING:
     import PIL.Image
 
-Image: TypeAlias = Union[PathLike, np.ndarray, "PIL.Image.Image"]  # an array is (H, W, 3) BGR bytes
-Source: TypeAlias = Image | int | Iterable["Source"]  # a number is a camera's
+# An array is (H, W, 3) BGR, and bytes are an encoded file.
+Image: TypeAlias = Union[PathLike, np.ndarray, bytes, bytearray, memoryview, "PIL.Image.Image"]
+Source: TypeAlias = Image | int | Camera | Iterable["Source"]  # a number is a camera's
 
 LISTS = {".txt", ".list", ".lst", ".part", ".files"}
-VIDEOS = {".mp4", ".m4v", ".avi", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".gif"}
+VIDEOS = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
+    *(".mpg", ".mpeg", ".m1v", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".m2t", ".flv", ".ogv", ".mxf", ".dv", ".gif"),
+    *(".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpg", ".mjpeg", ".ivf", ".y4m", ".dav", ".rm", ".rmvb"),
+}
 
 
 class Item(NamedTuple):
     """One image, perhaps not yet read."""
 
-    content: Any  # a path, an array, a PIL image, or the error that took its place
+    content: Any  # a path, an array, an encoded file, or the error that took its place
     source: str | None = None
     frame: int | None = None
     fps: float | None = None
     live: bool = False  # more may be long in coming, so nothing waits to fill a batch
+    time: float | None = None  # seconds since the video's first frame
 
 
-def is_live(source: object) -> bool:
-    """Whether this is a camera's number or a stream's address."""
-    if isinstance(source, str):
-        return bool(re.match(r"[a-z]{3,6}://|/dev/video", source))
-    return isinstance(source, int)
+class Files(tuple[Path, ...]):
+    """A source whose files have been listed already."""
+
+
+def is_stream(source: object) -> bool:
+    """Whether this is a camera or an address, and so no file."""
+    if isinstance(source, str | os.PathLike):
+        name = os.fspath(source)
+        return name.startswith(("/dev/video", "/dev/v4l/")) or bool(as_address(name))
+    return isinstance(source, int | Camera)
 
 
 def is_video(source: object) -> bool:
-    """Whether this is a video file's name, a camera or a stream."""
-    return is_live(source) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEOS)
+    """Whether this is a video file's name, a camera or an address."""
+    return is_stream(source) or (isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEOS)
 
 
 def is_one_image(name: str) -> bool:
@@ -58,15 +72,18 @@ def is_one_image(name: str) -> bool:
 def items(source: Any) -> Iterator[Item]:
     """The images of one source, or of any iterable of sources, lazily."""
     try:
-        if is_live(source):
-            yield from _frames(source)
+        if is_stream(source):
+            yield from _video_items(source)
+        elif isinstance(source, Files):
+            for path in source:
+                yield from _video_items(path) if is_video(path) else [Item(path, str(path))]
         elif isinstance(source, str | os.PathLike):
-            yield from _named(os.fspath(source))
+            yield from items(files_of(os.fspath(source)))
         elif _holds_several(source):
             for part in source:
                 yield from items(part)
         else:
-            yield Item(source.copy() if isinstance(source, np.ndarray) else source)  # its owner may reuse it
+            yield Item(_snapshot(source))
     except DarknetError as error:
         yield Item(error)
 
@@ -74,73 +91,78 @@ def items(source: Any) -> Iterator[Item]:
 def _holds_several(source: object) -> bool:
     if hasattr(source, "ndim"):
         return source.ndim == 4  # a batch; any other array is one image
-    return isinstance(source, Iterable) and not isinstance(source, bytes)
+    return isinstance(source, Iterable) and not isinstance(source, bytes | bytearray)
 
 
-def files_of(name: str) -> list[Path]:
+def _snapshot(image: Any) -> Any:
+    """An image as it is now. Before its turn comes, its owner may refill it, close it or turn to its next page."""
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    return as_image(image)
+
+
+def files_of(name: str) -> Files:
     """The images and videos that a file, folder, list file or glob stands for."""
-    if not locate(name) and glob.has_magic(name):
-        matches = map(Path, sorted(glob.glob(os.path.expanduser(name), recursive=True)))  # noqa: PTH111, PTH207
-        files = [match for match in matches if match.suffix.lower() in SUFFIXES | VIDEOS]
-    else:
-        files = _files_at(find(name))
+    path = locate(name)
+    if not path and public_name(name) != name:
+        raise DarknetError(f"{public_name(name)}: this is no file. Start an address with rtsp:// or http://.")
+    is_pattern = not path and glob.has_magic(name)
+    files = _matches(name) if is_pattern else _files_at(path or find(name))
     if not files:
-        raise DarknetError(f"{name}: there are no images in it.")
-    return files
+        raise DarknetError(f"{name}: there are no images or videos in it.")
+    return Files(files)
+
+
+def _matches(pattern: str) -> list[Path]:
+    names = glob.glob(os.path.expanduser(pattern), recursive=True)  # noqa: PTH111, PTH207
+    matches = [Path(name) for name in sorted(names)]
+    tell_undecodable([match for match in matches if match.suffix.lower() in UNDECODABLE_SUFFIXES])
+    readable = SUFFIXES | VIDEOS
+    return [match for match in matches if match.suffix.lower() in readable]
 
 
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir():
-        return images_in(path)
+        images, undecodable = scan_images(path)
+        tell_undecodable(undecodable)
+        endings = tuple(VIDEOS - SUFFIXES)
+        return images + [
+            folder / name for folder, names in walk(path) for name in names if name.lower().endswith(endings)
+        ]
     if path.suffix.lower() in LISTS:
         return [image for _, image in read_list(path)]
     return [path]
 
 
-def _named(name: str) -> Iterator[Item]:
-    for path in files_of(name):
-        if is_video(path):
-            yield from _frames(str(path))
-        else:
-            yield Item(path, str(path))
-
-
-def opencv_name(path: PathLike) -> Any:
-    """A name for OpenCV's video classes. Text that is not UTF-8 crashes them, and 4.10 and 4.11 take no bytes."""
-    name = os.fspath(path)
-    is_utf8 = not re.search("[\ud800-\udfff]", name)
-    return name if is_utf8 else os.fsencode(name)
-
-
-def open_video(source: str | int) -> cv2.VideoCapture:
-    with suppress(cv2.error):
-        capture = cv2.VideoCapture(source if isinstance(source, int) else opencv_name(source))
-        if capture.isOpened():
-            return capture
-    kind = "camera" if isinstance(source, int) else "video"
-    raise DarknetError(f"{public_name(source)}: this {kind} cannot be opened. Check that another program can play it.")
-
-
-def public_name(source: str | int) -> str:
-    """A source's name without the password that a camera's address often holds."""
-    return f"camera {source}" if isinstance(source, int) else re.sub(r"://[^/]*@", "://", source)
-
-
-def _frames(source: str | int) -> Iterator[Item]:
+def _video_items(source: PathLike | int | Camera) -> Iterator[Item]:
+    name, frames = _open_video(source)
     try:
-        capture = open_video(source)
+        with closing(frames):
+            for frame in frames:
+                yield Item(frame.pixels(), name, frame.number, frame.fps, frame.live, frame.time)
     except DarknetError as error:
         yield Item(error)
-        return
-    number = 0
-    try:
-        while True:
-            was_read, frame = capture.read()
-            if not was_read:
-                break
-            yield Item(frame, public_name(source), number, capture.get(cv2.CAP_PROP_FPS), is_live(source))
-            number += 1
-    finally:
-        capture.release()
-    if not number:
-        raise DarknetError(f"{public_name(source)}: there is no frame that can be read.")
+
+
+def _open_video(source: PathLike | int | Camera) -> tuple[str, Generator[Frame, None, None]]:
+    """A video's name, which holds no credentials, and its frames."""
+    location = source if isinstance(source, int | Camera) else os.fspath(source)
+    address = as_address(location) if isinstance(location, str) else None
+    if address:
+        from darknet_py.inference.video.decoding import VideoReader
+
+        name = public_name(address)
+        return name, receive(lambda again: VideoReader(address, name, is_address=True, known_live=again), name)
+    if isinstance(location, str) and not is_stream(location):
+        return location, _file_frames(location)
+    camera = location if isinstance(location, Camera) else Camera(location)
+    return str(camera), receive(lambda _: DeviceReader(camera), str(camera))
+
+
+def _file_frames(path: str) -> Generator[Frame, None, None]:
+    from darknet_py.inference.video.decoding import VideoReader
+
+    with closing(VideoReader(path, path)) as reader:
+        yield from reader.frames()

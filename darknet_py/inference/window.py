@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import cv2
 
 from darknet_py.inference.results import Detections
-from darknet_py.inference.writers import Feed
+from darknet_py.inference.writers.base import Draw, Feed
 
 
 def has_display() -> bool:
@@ -18,14 +18,17 @@ def has_display() -> bool:
 
 
 @contextmanager
-def to_window(title: str = "darknet-py") -> Iterator[Feed]:
+def to_window(title: str = "darknet-py", *, draw: Draw = Detections.draw, fullscreen: bool = False) -> Iterator[Feed]:
     """Esc, q or closing the window acts as Ctrl-C."""
 
     def feed(found: Detections) -> None:
-        cv2.imshow(title, found.draw())
+        cv2.imshow(title, draw(found))
         if cv2.waitKey(1) in (27, ord("q")) or cv2.getWindowProperty(title, cv2.WND_PROP_VISIBLE) == 0:
             raise KeyboardInterrupt
 
+    if fullscreen:
+        cv2.namedWindow(title, cv2.WINDOW_NORMAL)
+        cv2.setWindowProperty(title, cv2.WND_PROP_FULLSCREEN, cv2.WINDOW_FULLSCREEN)
     try:
         yield feed
     finally:

@@ -160,15 +160,12 @@ def test_a_video_that_was_not_written_whole_replaces_nothing(lite, clip):
     before = Path("out.mp4").read_bytes()
     limited = ["bash", "-c", 'ulimit -f 10; exec "$@"', "-", sys.executable, "-m", "darknet_py"]
     result = subprocess.run([*limited, "detect", *lite, clip, "-out", "out.mp4"], capture_output=True, text=True)
-    assert "Is the disk full?" in result.stderr and Path("out.mp4").read_bytes() == before
+    assert "cannot write it: File too large" in result.stderr and Path("out.mp4").read_bytes() == before
 
 
 def test_odd_video_names_and_camera_numbers(lite, clip):
     name = Path(clip).rename(os.fsdecode(b"caf\xe9.avi"))
-    if cv2.__version__.startswith(("4.10.", "4.11.")):  # they have no way to take such a name
-        assert "video cannot be opened" in run("detect", *lite, name, status=1).err
-    else:
-        assert len(list(Detector(*lite).stream(name))) == 5
+    assert len(list(Detector(*lite).stream(name))) == 5
     assert "camera cannot be opened" in run("detect", *lite, "99999999999", status=1).err
 
 
@@ -246,6 +243,16 @@ def test_class_names(lite, photos, notices):
     assert "Only the first 7 are reported" in notices()
 
 
+def test_the_one_names_file_that_fits_is_pointed_to_but_not_used(lite, photos):
+    shutil.copy(lite[0], "bare.cfg")
+    shutil.copy(lite[0].with_suffix(".names"), "obj.names")
+    write("short.names", "cat\n")
+    result = run("detect", "bare.cfg", lite[1], "photos/dog.jpg")
+    assert "add --names obj.names" in result.err and "11: 83%" in result.out
+    shutil.copy("obj.names", "other.names")
+    assert "--names" not in run("detect", "bare.cfg", lite[1], "photos/dog.jpg").err
+
+
 @pytest.mark.parametrize("name", ["yolo-lite-bn-voc", "yolo-fastest-coco", "mobilenet-nano-voc", "person-grey"])
 def test_every_real_detector_finds_the_person(shared, name):
     assert (
@@ -268,7 +275,7 @@ def test_classify(shared, photos):
         (["detcet"], "Did you mean 'detect'"),
         (["detector", "tarin"], "Did you mean 'train'"),
         (["detect", "a", "b", "-tresh", "0.5"], "Did you mean '-thresh'"),
-        (["detector", "train", "a", "b", "-mjpeg_port", "8090"], "-mjpeg_port is not supported"),
+        (["detector", "demo", "a", "b", "-http_post_host", "x"], "-http_post_host is not supported"),
         (["summary", "cfg/yolov2.cfg", "--set", "net.max_bathces=5"], "Did you mean 'max_batches'"),
         (["detect", "yolov2-tony", "a.jpg"], "Did you mean 'yolov2-tiny'"),
     ],

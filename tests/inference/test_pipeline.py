@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,13 +31,14 @@ def batch_sizes(engine, batch, images):
     return [len(images)] * len(images)
 
 
-@pytest.mark.parametrize("kind", ["file", "array", "pil"])
+@pytest.mark.parametrize("kind", ["file", "array", "pil", "bytes"])
 @pytest.mark.parametrize("engine", [Engine(batch=110), Engine(batch=1, concurrency=16)], ids=["gpu", "cpu"])
 def test_images_read_ahead_are_bounded_in_bytes(monkeypatch, engine, kind):
     monkeypatch.setattr(pipeline, "PENDING_BYTES", 12 * PHOTO.nbytes)
     monkeypatch.setattr(pipeline, "BATCH_BYTES", 3 * PHOTO.nbytes)
     write_image("photo.png", PHOTO)
-    image = {"file": "photo.png", "array": PHOTO, "pil": Image.fromarray(PHOTO)}[kind]
+    data = Path("photo.png").read_bytes()
+    image = {"file": "photo.png", "array": PHOTO, "pil": Image.fromarray(PHOTO), "bytes": data}[kind]
     taken = []
     decoded = []
 

@@ -1,0 +1,265 @@
+"""Decoding a video file or a stream with FFmpeg, past any damage, and telling what was lost.
+
+OpenCV's reader cannot do this: to it, a bad frame, a cut file and the end are the same. It also lets FFmpeg print
+addresses, passwords and all, where PyAV keeps FFmpeg quiet.
+"""
+
+import errno
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from functools import partial
+from operator import attrgetter
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from darknet_py.errors import DarknetError
+from darknet_py.inference.video.frames import USUAL_FPS, Frame, believable_fps
+
+STALL_SECONDS = 10.0  # of silence, after which a connection counts as lost
+LISTEN_SECONDS = 0.3  # for which a stream of unknown length is watched, to see how fast it comes
+LONGEST_BACKLOG = 15  # seconds of video that a camera may send at once, to start at its last key frame
+MOST_ERRORS_IN_A_ROW = 1000
+MOST_THREADS = 8
+MOST_LATE_FRAMES = 8
+RESTART_SECONDS = 1  # a timestamp that goes back further starts another recording, as in joined files
+LARGEST_BLOCK_HEADER = 256  # bytes between two packets of a Matroska file
+PLAYLISTS = {"hls", "dash"}
+STATE_THEIR_LENGTH = {"mov", "matroska", "flv", "asf"}  # the length of other formats is an estimate
+STREAM_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets whenever the machine is busy
+    "analyzeduration": "500000",  # microseconds. The default waits for five seconds of video.
+    "fpsprobesize": "0",
+}
+
+
+class VideoReader:
+    """A `Reader` of a file or an address.
+
+    Args:
+        location: A path, or an address with its credentials.
+        name: What messages call it.
+        is_address: Whether `location` is an address.
+        known_live: Whether an earlier connection has shown that the address is a camera's.
+    """
+
+    def __init__(self, location: str, name: str, is_address: bool = False, known_live: bool = False) -> None:
+        asked_at = time.monotonic()
+        self._name = name
+        self._container = _open(location, name, is_address)
+        self._format = self._container.format.name.partition(",")[0]
+        self._lacks_size = is_address and (self._container.size or 0) <= 0
+        self._stream = self._container.streams.best("video")
+        self._decoder = self._stream.codec_context
+        self._converter = VideoReformatter()
+        self._packets = self._demux()
+        self._backlog: deque[av.Packet] = deque()
+        self._failure = ""  # why reading stopped before the end
+        self._read_until = 0.0  # seconds, in any of the streams
+        self._met_damage = False
+        self._rejected = 0  # packets that the decoder refused
+        self._missing = 0  # frames that the timestamps show to be absent
+        self._blemished = 0  # frames that the decoder patched up
+
+        is_mjpeg_camera = self._format == "mpjpeg"  # it states no rate, and FFmpeg makes one up
+        self.fps = None if is_mjpeg_camera else believable_fps(self._stream.average_rate, self._stream.guessed_rate)
+        self.live = is_address and (is_mjpeg_camera or known_live or not self._states_an_end())
+        if self.live and not is_mjpeg_camera and self._format not in PLAYLISTS:
+            outruns_the_clock = self._listen(asked_at)
+            may_be_a_file = location.startswith("http") and not known_live
+            self.live = not (may_be_a_file and outruns_the_clock)
+        self._decoder.thread_type = "SLICE" if self.live else "AUTO"  # a thread for each frame delays them all
+        self._decoder.thread_count = min(cv2.getNumThreads(), MOST_THREADS)
+
+    @property
+    def bad_frames(self) -> int:
+        return max(self._rejected, self._missing) + self._blemished
+
+    def close(self) -> None:
+        self._packets.close()
+        self._container.close()
+
+    def frames(self) -> Iterator[Frame]:
+        """Yield every frame that can be read, then raise a `DarknetError` if a finite video was not whole."""
+        interval = 1 / (self.fps or USUAL_FPS)
+        clock = _Clock(interval)
+        started_at = time.monotonic()
+        number = -1
+        decoded = 0
+        for picture in self._in_order(self._pictures()):
+            if not decoded and self.live:
+                self._rejected = 0  # a camera is joined between two key frames
+            decoded += 1
+            self._blemished += picture.is_corrupt
+            step = clock.advance(picture.time)
+            # In a sound file, a long step is only a variable frame rate.
+            absent = max(round(step / interval) - 1, 0) if self._met_damage and not self.live else 0
+            self._missing += absent
+            number += 1 + absent
+            if self.live and self._backlog:  # old already
+                continue
+            if self.live and self._format in PLAYLISTS:  # it comes in pieces of several seconds, so play them
+                time.sleep(np.clip(started_at + clock.seconds - time.monotonic(), 0, step))
+            yield Frame(partial(self._pixels, picture), number, round(clock.seconds, 6), self.fps, self.live)
+        if not self.live:
+            self._check_whole(decoded)
+
+    def _in_order(self, pictures: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        """A decoder that has lost a key frame gives some frames late. From then on, hold a few back and sort them."""
+        held: list[av.VideoFrame] = []
+        for picture in pictures:
+            held.append(picture)
+            has_times = self._format != "avi" and all(frame.pts is not None for frame in held)
+            sorts = self._met_damage and has_times and not self.live
+            if sorts:
+                held.sort(key=attrgetter("pts"))
+            while len(held) > (MOST_LATE_FRAMES if sorts else 0):
+                yield held.pop(0)
+        yield from held
+
+    def _states_an_end(self) -> bool:
+        """Whether the server or the video gives a length."""
+        if self._format not in PLAYLISTS and not self._lacks_size:
+            return True
+        is_fragmented = self._format == "mov" and not self._stream.frames  # its duration is only that so far
+        return bool(self._container.duration) and not is_fragmented
+
+    def _listen(self, asked_at: float) -> bool:
+        """Read ahead for a moment. Return whether video comes faster than any camera films it, as a file does."""
+        deadline = time.monotonic() + LISTEN_SECONDS
+        ended = False
+        for packet in self._packets:
+            self._backlog.append(packet)
+            if time.monotonic() > deadline:
+                break
+        else:
+            ended = not self._failure
+        filmed = len(self._backlog) / (self.fps or USUAL_FPS)
+        waited = time.monotonic() - asked_at
+        return filmed > waited + LONGEST_BACKLOG or (ended and filmed > 1.5 * waited)
+
+    def _demux(self) -> Generator[av.Packet, None, None]:
+        """The video's packets. Notes how far the file goes, and any sign of damage."""
+        errors = 0
+        next_byte = None
+        while True:
+            try:
+                for packet in self._container.demux():
+                    if not packet.size:  # PyAV's signal to flush
+                        continue
+                    errors = 0
+                    if packet.pts is not None:
+                        end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                        self._read_until = max(self._read_until, end)
+                    if self._format == "matroska" and packet.pos:  # its reader passes over damage without a word
+                        self._met_damage |= next_byte is not None and packet.pos > next_byte + LARGEST_BLOCK_HEADER
+                        next_byte = packet.pos + packet.size
+                    if packet.stream.index == self._stream.index:
+                        self._met_damage |= packet.is_corrupt
+                        yield packet
+                return
+            except av.FFmpegError as error:
+                if error.errno == errno.EIO and self._lacks_size:  # how FFmpeg tells that the server has hung up
+                    return
+                errors += 1
+                self._met_damage = True
+                if not isinstance(error, av.InvalidDataError) or errors > MOST_ERRORS_IN_A_ROW:
+                    self._failure = _reason(error)
+                    return
+
+    def _pictures(self) -> Iterator[av.VideoFrame]:
+        while self._backlog:
+            yield from self._decode(self._backlog.popleft())
+        for packet in self._packets:
+            yield from self._decode(packet)
+        yield from self._decode(None)  # the frames that the decoder still holds
+
+    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            pictures = self._decoder.decode(packet)
+        except av.FFmpegError:
+            self._rejected += 1
+            self._met_damage = True
+            return []
+        for picture in pictures:
+            picture.time_base = self._stream.time_base  # those that are flushed have none
+        return pictures
+
+    def _pixels(self, picture: av.VideoFrame) -> np.ndarray:
+        """The same pixels as OpenCV's reader gives, turned as the video asks."""
+        image = self._converter.reformat(picture, format="bgr24", interpolation="BICUBIC").to_ndarray()
+        return np.ascontiguousarray(np.rot90(image, round(picture.rotation / 90)))
+
+    def _stated_seconds(self) -> float | None:
+        """Where the file's header says that it ends."""
+        if self._format == "avi":  # FFmpeg shortens the duration of a cut one, but not the count
+            return float(self._stream.frames * self._stream.time_base)
+        if self._format in STATE_THEIR_LENGTH and self._container.duration:
+            return self._container.duration / av.time_base
+        return None
+
+    def _check_whole(self, decoded: int) -> None:
+        if not decoded:
+            raise DarknetError(f"{self._name}: there is no frame that can be read.", "damaged-video")
+        losses = []
+        lost = max(self._rejected, self._missing)
+        if lost:
+            losses.append(f"frames lost: {lost:,}")
+        if self._blemished:
+            losses.append(f"frames with blemishes: {self._blemished:,}")
+        stated = self._stated_seconds()
+        slack = 2.5 / (self.fps or USUAL_FPS)  # the last frame's length is not always stored
+        if stated and self._read_until < stated - slack:
+            losses.append(f"only {self._read_until:.2f} of its {stated:.2f} seconds are there")
+        if self._failure:
+            losses.append(f"reading stopped early: {self._failure}")
+        if losses:
+            message = f"{self._name}: this video is damaged ({'; '.join(losses)}). {decoded:,} frames were read."
+            raise DarknetError(message, "damaged-video")
+
+
+class _Clock:
+    """Seconds since the first frame, which never go back, from timestamps that may be missing or start again."""
+
+    def __init__(self, interval: float) -> None:
+        self.seconds = -interval
+        self._interval = interval
+        self._origin: float | None = None
+
+    def advance(self, stamp: float | None) -> float:
+        """Move on to the next frame, and return the step in seconds."""
+        step = self._interval
+        if stamp is not None:
+            if self._origin is None or stamp - self._origin < self.seconds - RESTART_SECONDS:
+                self._origin = stamp - (self.seconds + step)
+            step = max(stamp - self._origin - self.seconds, 0)
+        self.seconds += step
+        return step
+
+
+def _open(location: str, name: str, is_address: bool) -> "av.container.InputContainer":
+    try:
+        if is_address:
+            container = av.open(
+                location, container_options=STREAM_OPTIONS, timeout=STALL_SECONDS, metadata_errors="ignore"
+            )
+        else:
+            container = av.open(f"file:{location}", metadata_errors="ignore")  # or 12:30.mp4 would name a protocol
+    except av.FFmpegError as error:
+        reason = _reason(error)
+    else:
+        video = container.streams.best("video")
+        if video is not None and video.codec_context is not None:
+            return container
+        container.close()
+        reason = "it holds no video that we can decode"
+    # Raised out here, so that it does not carry FFmpeg's error along, which quotes the address.
+    message = f"{name}: this video cannot be opened ({reason}). Check that another program can play it."
+    raise DarknetError(message, "unreadable-video")
+
+
+def _reason(error: av.FFmpegError) -> str:
+    return f"no answer in {STALL_SECONDS:.0f} seconds" if isinstance(error, av.ExitError) else str(error.strerror)
