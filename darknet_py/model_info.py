@@ -114,6 +114,8 @@ class ModelSpec:
         """Return `info` with the fit that applies, and the names of the classes that are reported."""
         if self.official_fit and info.fit_source == "weights":
             info = replace(info, fit=self.official_fit, fit_source="official", fit_reason=OFFICIAL_REASON)
+        if self.names is None and not info.tree:
+            _hint_at_names(self.cfg, info.classes)
         return info.with_fit(self.fit), reported_names(self.names, info, self.cfg)
 
 
@@ -198,11 +200,8 @@ def _default_fit(network: "Network") -> tuple[Fit, FitSource, str]:
 
 def reported_names(names: Names, info: ModelInfo, cfg: Path) -> list[str]:
     """Return the names of the classes that have both an output and a name. Without names, classes are numbered."""
-    if names is None and info.tree:
-        return list(info.tree.names)
     if names is None:
-        _hint_at_names(cfg, info.classes)
-        return [str(number) for number in range(info.classes)]
+        return list(info.tree.names) if info.tree else [str(number) for number in range(info.classes)]
     given = read_names(names, info.classes) if isinstance(names, str | os.PathLike) else list(names)
     if len(given) != info.classes:
         reported = min(len(given), info.classes)
@@ -214,7 +213,7 @@ def reported_names(names: Names, info: ModelInfo, cfg: Path) -> list[str]:
 
 
 def _hint_at_names(cfg: Path, classes: int) -> None:
-    """Point to the one .names file beside a cfg that has the right length. It is not used, since it may be another's."""
+    """Point to the one .names file of the right length beside a cfg. It may be another's, so it is not used."""
     fitting = []
     for path in sorted(cfg.parent.glob("*.names")):
         with suppress(DarknetError), redirect_notices(lambda _: None):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknet_py.cli import detect, options
+from darknet_py.cli import detect, options, serve
 from darknet_py.cli.running import running
 from darknet_py.errors import DarknetError
 
@@ -47,6 +47,9 @@ DARKNETS_AVERAGE = 3  # frames
 @click.option("-dont_show", is_flag=True, help="Open no window.")
 @click.option("-fullscreen", is_flag=True, help="Let the window fill the screen.")
 @click.option("-dontdraw_bbox", is_flag=True, help="Show and record the frames without boxes.")
+@serve.stream_port_option("-mjpeg_port", "Serve the drawn video on this port.")
+@serve.stream_port_option("-json_port", "Serve the detections on this port.")
+@serve.listen_options
 @detect.drawing_options
 @detect.finding_options
 @options.model_options
@@ -68,6 +71,10 @@ def detector_demo(
     dont_show: bool,
     fullscreen: bool,
     dontdraw_bbox: bool,
+    mjpeg_port: int | None,
+    json_port: int | None,
+    host: str,
+    api_key: str | None,
     thresh: float | None,
     nms: float | None,
     ext_output: bool,
@@ -100,6 +107,13 @@ def detector_demo(
         feeds, inputs = open_outputs(run, outputs, sources, frames_under(prefix) if prefix else [])
         if prefix:
             feeds.append(run.add_output(writers.to_frames(prefix, draw=draw, on_error=run.report)))
+        if mjpeg_port or json_port:
+            from darknet_py.serving import streams  # which needs an extra
+
+            if mjpeg_port:
+                feeds.append(run.add_output(streams.to_mjpeg(mjpeg_port, host, api_key, draw)))
+            if json_port:
+                feeds.append(run.add_output(streams.to_json(json_port, host, api_key)))
         feeds.append(count)
         if not (dont_show or prefix or benchmark) and window.has_display():
             feeds.append(run.add_output(window.to_window(draw=draw, fullscreen=fullscreen)))

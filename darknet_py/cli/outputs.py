@@ -65,7 +65,7 @@ def frames_under(prefix: str) -> list[Path]:
 def open_outputs(
     run: Run, outputs: Sequence[Output], sources: Sequence[str], more_paths: Sequence[Path] = ()
 ) -> tuple[list[Feed], list[Source]]:
-    """Return a feed for each output, and the sources to read. Nothing is written yet, so an error here loses nothing."""
+    """Return a feed for each output, and the sources to read. Nothing is written yet, so an error loses nothing."""
     seen = set()
     for output in outputs:
         place = os.path.realpath(output.path)

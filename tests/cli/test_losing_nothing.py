@@ -115,7 +115,7 @@ def test_a_console_that_goes_away_keeps_every_output(model, kind):
     ours, theirs = os.openpty() if kind == "terminal" else os.pipe()
     with Camera() as camera, started("detect", *model, camera.address, *RECORD, stdout=theirs) as process:
         os.close(theirs)
-        with open(ours) as console:
+        with os.fdopen(ours) as console:
             wait_for_results(console, 5)
         process.send_signal(signal.SIGHUP if kind == "terminal" else signal.SIGINT)
         assert process.wait(60) == 0
