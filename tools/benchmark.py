@@ -20,6 +20,9 @@ PARTS = {
     "commands": "inference:report_commands",
     "training": "training:report",
     "gpu": "gpu:report",
+    "serving": "serving:report",
+    "opencv": "opencv_programs:report",
+    "tiles": "tiles:report",
 }
 USUAL_PARTS = ("inference", "commands", "training")
 EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)

@@ -45,6 +45,7 @@ root = Group(
         "classifier": "root:classifier",
         "yolo": "root:yolo",
         "export": "export:export",
+        "serve": "serve:serve",
         "summary": "weights:summary",
         "partial": "weights:partial",
         "average": "weights:average",
