@@ -68,17 +68,17 @@ def redirect_notices(handler: NoticeHandler) -> Iterator[None]:
 
 
 class Remarks:
-    """What was mended or left out, told once for each kind."""
+    """What was mended or left out. Each message is told once, with its first place and its count."""
 
     def __init__(self) -> None:
-        self.first: dict[str, object] = {}
+        self.first: dict[str, tuple[str, object]] = {}  # each message's kind and place
         self.counts: Counter[str] = Counter()
 
-    def add(self, remark: str, place: object) -> None:
-        self.first.setdefault(remark, place)
-        self.counts[remark] += 1
+    def add(self, message: str, kind: str, place: object) -> None:
+        self.first.setdefault(message, (kind, place))
+        self.counts[message] += 1
 
     def tell(self) -> None:
-        for remark, place in self.first.items():
+        for message, (kind, place) in self.first.items():
             where = place if isinstance(place, Place) else Place(str(place))
-            notice(f"{remark} ({self.counts[remark]:,} in all).", remark, where)
+            notice(f"{message} ({self.counts[message]:,} in all).", kind, where)

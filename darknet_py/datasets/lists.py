@@ -46,7 +46,11 @@ def _folder_images(folder: Path, report: Report) -> list[Path]:
         elif reason:
             report(DarknetError(f"{file}: it has labels, but {reason}.", "undecodable-image"))
         elif _holds_boxes(labels):  # notes.txt beside notes.pdf does not
-            unknown.add("files that have labels, but no image's suffix such as .jpg or .png, are left out", file)
+            unknown.add(
+                "files that have labels, but no image's suffix such as .jpg or .png, are left out",
+                "unknown-suffix",
+                file,
+            )
     unknown.tell()
     tell_undecodable(unlabelled)
     if not images:

@@ -126,7 +126,7 @@ def box_samples(
             if every_notice:
                 notice(f"{remark}.", remark.kind, place)
             else:
-                remarks.add(remark, place)
+                remarks.add(remark.message, remark.kind, place)
     remarks.tell()
     if unlabelled:
         _tell_unlabelled(data, key, unlabelled, len(images), report, every_notice)

@@ -60,7 +60,7 @@ def prepare_voc(folder: PathLike = "data/voc") -> Path:
             ordinary, hard = label_texts(item, numbers, remarks)
             label = year / "labels" / f"{item.image.stem}.txt"
             if label.exists() and not holds(label, ordinary):
-                remarks.add("label files that exist are kept, though they differ from ours", label)
+                remarks.add("label files that exist are kept, though they differ from ours", "label-file-kept", label)
             else:
                 files[label] = ordinary
             listed[archive.image_set].append(item.image)

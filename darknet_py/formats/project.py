@@ -95,12 +95,27 @@ def project_of(data_file: Path) -> tuple[Path, Record] | None:
 
 def follow_project(section: Section) -> None:
     """Point the paths in a project's .data file at the folder that it is in now, which a move or a copy changes."""
-    project = project_of(Path(section.place.file))
-    if not project:
+    data_file = Path(section.place.file)
+    project = project_of(data_file)
+    if project:
+        folder, record = project
+        homes = record.homes
+    elif data_file.name == "obj.data" and has_mark(data_file):
+        folder = data_file.resolve().parent
+        homes = _older_homes(section)
+    else:
         return
-    folder, record = project
     for key, entry in section.entries.items():
-        section.entries[key] = entry._replace(value=moved(entry.value, record.homes, folder))
+        section.entries[key] = entry._replace(value=moved(entry.value, homes, folder))
+
+
+def _older_homes(section: Section) -> list[str]:
+    """A project from 0.1.1 has no record. It was made in the folder that obj.data gives for all of its own files."""
+    homes = set()
+    for key in ("names", "train"):
+        value = section.entries[key].value if key in section.entries else ""
+        homes.add(re.sub(rf"[\\/]{re.escape(OWN_FILES[key])}$", "", value))
+    return list(homes) if len(homes) == 1 and all(homes) else []
 
 
 def moved(value: str, homes: list[str], folder: Path) -> str:

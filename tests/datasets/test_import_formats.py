@@ -333,3 +333,59 @@ def test_a_zips_paths_never_lead_out_of_it():
     write("cut.zip", Path("src.zip").read_bytes()[:-30])
     with pytest.raises(DarknetError, match="cannot unpack it"):
         imported("cut.zip")
+
+
+def test_a_file_for_reordering_that_lies_in_the_dataset_never_renames():
+    label("src/a"), write("src/classes.txt", "cat\ndog"), write("src/keep.names", "dog\ncat")
+    with pytest.raises(DarknetError, match=r"keep\.names and .*classes\.txt have the classes in different orders"):
+        imported(names="src/keep.names")
+    imported(names=Path("src/keep.names").rename("keep.names"))
+    assert texts("out/labels") == {"a": DOG}
+
+
+@pytest.mark.parametrize(("folder", "text"), [("obj", DOG), ("images", DOG), ("download", CAT)])
+def test_names_beside_the_source_count_only_for_a_folder_that_is_a_part(folder, text):
+    label(f"data/{folder}/a"), write("data/obj.names", "cat\ndog")
+    imported(f"data/{folder}", names=["dog", "cat"])
+    assert texts("out/labels") == {"a": text}
+
+
+def test_a_name_in_another_case_does_not_drop_its_class():
+    label("src/a", CAT + DOG), write("src/classes.txt", "cat\ndog")
+    with pytest.raises(DarknetError, match="its class is 'dog', but the names have 'Dog'"):
+        imported(names=["cat", "Dog"])
+
+
+@pytest.mark.parametrize(("text", "message"), [("nc: 3\nnames: [a, b]", "nc is 3"), ("names: [a, b", "not valid yaml")])
+def test_a_mistake_in_data_yaml_is_an_error_and_not_numbered_classes(text, message):
+    label("src/train/a"), write("src/data.yaml", f"train: train\n{text}")
+    with pytest.raises(DarknetError, match=message):
+        imported()
+
+
+def test_a_label_file_may_keep_its_images_suffix():
+    picture("src/images/a.jpg"), write("src/labels/a.jpg.txt", CAT), label("src/images/b")
+    imported()
+    assert texts("out/labels") == {"a": CAT, "b": CAT}
+
+
+def test_predictions_are_no_labels(notices):
+    label("src/a"), picture("src/runs/detect/predict/a.jpg"), write("src/runs/detect/predict/labels/a.txt", DOG)
+    assert imported() == ["src/a.jpg"]
+    assert "predictions are passed over" in notices()
+
+
+@pytest.mark.parametrize("start", ["/data/local-files/?d=", "/data/local-files/?d=pets/", "http://host/data/upload/3/"])
+def test_label_studios_addresses(start):
+    picture("src/images/my cat.jpg"), write("src/result.json", coco([f"{start}my%20cat.jpg"]))
+    assert imported() == ["src/images/my cat.jpg"]
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".lst"])
+def test_two_lists_are_the_split_beside_a_list_of_all(suffix):
+    for name in "abcde":
+        label(f"src/img/{name}")
+    for name, members in (("todo", "abcde"), ("entreno", "ace"), ("prueba", "bd")):
+        write(f"src/{name}{suffix}", "".join(f"img/{member}.jpg\n" for member in members))
+    import_dataset("src", "out")
+    assert (stems("out/train.txt"), stems("out/valid.txt")) == (list("ace"), list("bd"))

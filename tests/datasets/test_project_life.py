@@ -244,3 +244,101 @@ def test_a_project_from_0_1_1_whose_source_is_unknown_says_so_and_can_be_tied_to
     shutil.move("src", "data"), shutil.move("out", "project")
     import_dataset("data", "project")
     assert seen("project") == older_project
+
+
+def rename(old, new):
+    for suffix in (".jpg", ".txt"):
+        Path(f"{old}{suffix}").rename(f"{new}{suffix}")
+
+
+def contents(split):
+    return {Path(image).read_bytes() for image in originals(f"out/{split}.txt")}
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_renumbered_images_keep_their_split(deleted):
+    dataset(), import_dataset("src", "out")
+    before = {split: contents(split) for split in ("train", "valid")}
+    rename("src/0", "away")
+    for number in range(1, 10):
+        rename(f"src/{number}", f"src/{number - 1}")
+    if deleted:
+        assert len(seen()) == 9
+    rename("away", "src/9"), seen()
+    assert {split: contents(split) for split in before} == before
+
+
+def test_retouched_images_keep_their_split():
+    dataset(), import_dataset("src", "out")
+    before = seen()
+    for number in range(10):
+        picture(f"src/{number}.jpg", size=(200, 100))
+    assert seen() == before
+
+
+def test_a_project_that_moves_beside_a_namesake_keeps_its_dataset():
+    dataset(), import_dataset("src", "out")
+    before = seen()
+    dataset("other/src", count=4), shutil.move("out", "other/out")
+    assert seen("other/out") == before
+    assert originals("other/out/valid.txt")[0].startswith("src/")
+
+
+def test_an_unplugged_part_is_an_error_until_new_is_run_again():
+    dataset(), dataset("disk", count=3), Path("src/more").symlink_to(Path("disk").resolve())
+    import_dataset("src", "out"), Path("disk").rename("unplugged")
+    with pytest.raises(DarknetError, match="more: this link to some of the images leads nowhere"):
+        seen()
+    assert len(texts("out/labels")) == 13
+    import_dataset("src", "out")
+    assert len(seen()) == 10
+
+
+def test_lost_label_files_do_not_become_background():
+    dataset("src/train"), dataset("src/valid", count=2), import_dataset("src", "out")
+    Path("src/train/0.txt").unlink()
+    assert seen()["0"] == ("train", [])
+    for number in range(1, 9):
+        Path(f"src/train/{number}.txt").unlink()
+    with pytest.raises(DarknetError, match="the label files of 8 of the 9 train images are gone"):
+        seen()
+    assert texts("out/labels")["1"] == CAT
+
+
+def test_an_image_that_the_user_puts_into_the_project_stays_and_is_packed(notices):
+    dataset(), import_dataset("src", "out")
+    picture("out/JPEGImages/mine.jpg"), write("out/labels/mine.txt", MENDED)
+    own = Path("out/JPEGImages/mine.jpg").resolve()
+    write("out/train.txt", Path("out/train.txt").read_text() + f"{own}\n"), label("src/mine")
+    before = seen()
+    assert (before["mine"], before["mine-2"][1], own.is_symlink()) == (("train", [0.5]), [0.2], False)
+    shutil.unpack_archive(pack_project("out"), "colab"), shutil.rmtree("out")
+    assert seen("colab/out") == before
+    label("elsewhere/a"), write("colab/out/test.txt", str(Path("elsewhere/a.jpg").resolve()))
+    pack_project("colab/out", "again.zip")
+    assert "are not packed" in notices()
+
+
+def test_any_data_file_that_uses_its_lists_sees_corrections():
+    dataset(count=1), import_dataset("src", "out")
+    write("src/0.txt", MENDED), write("mine.data", "classes = 1\ntrain = out/train.txt")
+    assert box_samples(read_data("mine.data"), "train", 1).labels(0)[0, 1] == 0.5
+
+
+def test_an_old_names_file_does_not_win_for_having_the_projects_order():
+    label("src/a"), write("src/classes.txt", "cat\ndog"), import_dataset("src", "out")
+    write("src/classes.txt", "dog\ncat"), write("src/old.names", "cat\ndog")
+    with pytest.raises(DarknetError, match="name the classes differently"):
+        seen()
+
+
+def test_a_project_from_0_1_1_keeps_a_class_that_was_renamed(older_project):
+    write("out/obj.names", "Katze\r\n"), write("src/Annotations/1.xml", xml(element(box=(41, 11, 61, 31))))
+    assert seen() == older_project | {"1": ("train", [0.5])}
+    assert read_names("out/obj.names") == ["Katze"]
+
+
+def test_a_project_from_0_1_1_opens_after_it_is_moved_with_its_dataset(older_project):
+    Path("new").mkdir(), shutil.move("src", "new"), shutil.move("out", "new")
+    assert seen("new/out") == older_project
+    assert originals("new/out/valid.txt") == ["new/src/JPEGImages/4.jpg"]

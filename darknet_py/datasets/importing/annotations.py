@@ -80,18 +80,24 @@ def placed(item: Annotated, stated: Sequence[object], remarks: Remarks) -> Annot
     if size and size != actual:
         if size != actual[::-1]:
             remarks.add(
-                "images of another size than their annotation states are taken to have been resized", item.image
+                "images of another size than their annotation states are taken to have been resized",
+                "resized-image",
+                item.image,
             )
         elif orientation == 1:
-            remarks.add("images whose annotation has width and height swapped are left out", item.image)
+            remarks.add("images whose annotation has width and height swapped are left out", "swapped-size", item.image)
             return None
         else:
             turn = orientation
-            remarks.add("boxes drawn before EXIF rotation are turned with their image", item.image)
+            remarks.add("boxes drawn before EXIF rotation are turned with their image", "turned-boxes", item.image)
     elif orientation > 1:
         size_confirms = size and not is_square and orientation > 4
         if not size_confirms:
-            remarks.add("boxes are taken to be drawn after EXIF rotation, which the size cannot confirm", item.image)
+            remarks.add(
+                "boxes are taken to be drawn after EXIF rotation, which the size cannot confirm",
+                "exif-unconfirmed",
+                item.image,
+            )
     width, height = size or actual
 
     boxes = []
@@ -106,10 +112,10 @@ def placed(item: Annotated, stated: Sequence[object], remarks: Remarks) -> Annot
         centre = (left + right) / 2 / width, (top + bottom) / 2 / height
         sides = (right - left) / width, (bottom - top) / height
         if min(sides) < 1e-6:  # a label has six decimals
-            remarks.add("boxes with no area inside the image are skipped", item.origin)
+            remarks.add("boxes with no area inside the image are skipped", "empty-box", item.origin)
             continue
         if overhang > 1:
-            remarks.add("boxes that reach past the image's edge are cut there", item.origin)
+            remarks.add("boxes that reach past the image's edge are cut there", "box-past-edge", item.origin)
         numbers = _turned(*centre, *sides, turn)
         boxes.append(Box(box.label, numbers, box.difficult))
     return Annotated(item.image, item.origin, boxes)
@@ -147,7 +153,11 @@ def label_texts(item: Annotated, numbers: dict[str, int], remarks: Remarks) -> t
     for box in item.boxes:
         number = class_number(box.label, numbers)
         if number is None:
-            remarks.add(f"boxes of the class {box.label!r} are left out, since it is not among the names", item.origin)
+            remarks.add(
+                f"boxes of the class {box.label!r} are left out, since it is not among the names",
+                "class-left-out",
+                item.origin,
+            )
         elif box.difficult:
             difficult.append((number, *box.numbers))
         else:

@@ -44,7 +44,9 @@ def own_classes(reading: Reading, source: Source) -> list[str]:
     highest = max(map(int, used))
     if highest >= MOST_UNNAMED:
         raise DarknetError(f"{used[highest]}: it has class {highest}, and no file names the classes. Correct it.")
-    reading.remarks.add("no file names the classes, so they are numbered; --names gives them names", source.path)
+    reading.remarks.add(
+        "no file names the classes, so they are numbered; --names gives them names", "unnamed-classes", source.path
+    )
     return [str(number) for number in range(highest + 1)]
 
 
@@ -60,6 +62,11 @@ def check_chosen(classes: list[str], reading: Reading) -> None:
                 f"{origin}: it has class {label}, but there are only {len(classes)} names. "
                 "Correct the label, or give all names with --names."
             )
+    unused = {name.casefold(): name for name in classes if name not in used and name not in reading.classes}
+    for label, origin in used.items():
+        if isinstance(label, str) and label not in numbers and label.casefold() in unused:
+            given = unused[label.casefold()]
+            raise DarknetError(f"{origin}: its class is {label!r}, but the names have {given!r}. Spell them alike.")
     if used and all(class_number(label, numbers) is None for label in used):
         label, origin = next(iter(used.items()))
         raise DarknetError(

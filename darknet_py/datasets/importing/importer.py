@@ -13,7 +13,7 @@ from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.datasets.importing import archives
 from darknet_py.datasets.importing.annotations import one_line
-from darknet_py.datasets.importing.opening import Opened, located, locked, open_source, places
+from darknet_py.datasets.importing.opening import Opened, locked, open_source, places, source_place
 from darknet_py.datasets.importing.readers import READERS, Format
 from darknet_py.datasets.importing.refreshing import (
     adopt_classes,
@@ -92,7 +92,7 @@ def import_dataset(
 
         opened = open_source(project, record)
         if is_older and names is None:
-            before = adopt_classes(record, opened)
+            before = adopt_classes(project, record, opened)
         record.classes = current_classes(record, opened)
         outcome = apply_reading(project, record, before, opened)
     _summarise(record, opened, outcome)
@@ -118,7 +118,7 @@ def _check_place(project: Path, source: Path, images: Path | None) -> None:
 
 
 def _check_same_project(project: Path, record: Record, source: Path, valid_share: float | None) -> None:
-    earlier = located(record.source, project)
+    earlier = source_place(project, record)
     if earlier and not earlier.samefile(source):
         is_part = earlier.is_relative_to(source) or source.is_relative_to(earlier)
         is_packed_copy = earlier.is_relative_to(project)

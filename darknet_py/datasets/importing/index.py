@@ -89,36 +89,77 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def entries_of(images: list[Path], root: Path, index: Index) -> tuple[dict[Path, Entry], list[Path]]:
-    """Each image's entry, and the images that are new. `index` gains those, and follows images that have moved."""
+def entries_of(
+    images: list[Path], root: Path, index: Index, foreign: list[Path]
+) -> tuple[dict[Path, Entry], list[Path]]:
+    """Each image's entry, and the images that are new. `index` gains those, and follows images that have moved.
+
+    Args:
+        images: The dataset's.
+        root: Its folder.
+        index: The project's.
+        foreign: Files among the project's links that have no entry. A new link takes none of their names.
+    """
     keys = {image: key_of(image, root) for image in images}
-    present = set(keys.values())
-    gone: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for key, entry in index.items():
-        if key not in present:
-            name = key.rpartition("/")[2]
-            gone[entry.fingerprint, name].append(key)
-            gone[entry.fingerprint, ""].append(key)
-    unknown = {image: fingerprint(image) for image, key in keys.items() if key not in index}
+    fingerprints = {image: fingerprint(image) for image in images}
+    earlier_keys = _recognised(keys, fingerprints, index)
+    entries = {image: index.pop(key) for image, key in earlier_keys.items()}
 
-    def take_over(image: Path, clue: tuple[str, str]) -> None:
-        earlier = gone.get(clue, [])
-        while earlier and keys[image] not in index:
-            if (key := earlier.pop()) in index:
-                index[keys[image]] = index.pop(key)
-                index[keys[image]].fingerprint = unknown[image]
-
-    for image, own in unknown.items():
-        take_over(image, (own, image.name))
-    for image, own in unknown.items():
-        take_over(image, (own, ""))
-        take_over(image, ("", image.name))  # an entry from 0.1.1 whose link leads nowhere
-
-    new = [image for image in unknown if keys[image] not in index]
-    taken = Counter(folded(entry.stem) for entry in index.values())
+    taken = Counter(folded(entry.stem) for entry in (*index.values(), *entries.values()))
+    known = set(fingerprints.values())  # a run that was stopped may have left copies of the dataset's images
+    taken.update(folded(path.stem) for path in foreign if fingerprint(path) not in known)
+    new = [image for image in images if image not in entries]
     for image in new:
-        index[keys[image]] = Entry(_free_stem(image, taken) + darknet_suffix(image.suffix), unknown[image])
-    return {image: index[key] for image, key in keys.items()}, new
+        entries[image] = Entry(_free_stem(image, taken) + darknet_suffix(image.suffix), "")
+    for image, key in keys.items():
+        if key in index:  # a deleted image, whose path another has taken
+            displaced = index.pop(key)
+            index[placeless_key(displaced, image.name)] = displaced
+        entries[image].fingerprint = fingerprints[image]
+        index[key] = entries[image]
+    return {image: entries[image] for image in images}, new
+
+
+def placeless_key(entry: Entry, file_name: str) -> str:
+    """The key of an image that has no path in the dataset."""
+    return f":{entry.stem}/{file_name}"
+
+
+def _recognised(keys: dict[Path, str], fingerprints: dict[Path, str], index: Index) -> dict[Path, str]:
+    """The key that each image had. Contents count before paths, since renumbering gives one image another's path."""
+    found = {}
+    for image, key in keys.items():
+        if key in index and index[key].fingerprint == fingerprints[image]:
+            found[image] = key
+    free = index.keys() - found.values()
+
+    by_clue: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for key in sorted(free, reverse=True):
+        name = key.rpartition("/")[2]
+        by_clue[index[key].fingerprint, name].append(key)
+        by_clue[index[key].fingerprint, ""].append(key)
+
+    def take(image: Path, candidates: list[str]) -> None:
+        while candidates and image not in found:
+            key = candidates.pop()
+            if key in free:
+                free.remove(key)
+                found[image] = key
+
+    others = [image for image in keys if image not in found]
+    for image in others:  # moved
+        take(image, by_clue[fingerprints[image], image.name])
+    for image in others:  # renamed
+        take(image, by_clue[fingerprints[image], ""])
+    for image in others:
+        take(image, [keys[image]])  # retouched or resized
+        take(image, by_clue["", image.name])  # an entry from 0.1.1 whose link leads nowhere
+    return found
+
+
+def has_image_of(root: Path, index: Index) -> bool:
+    """Whether a folder has any of a project's images in its place."""
+    return any((root / key).is_file() and fingerprint(root / key) == entry.fingerprint for key, entry in index.items())
 
 
 def _free_stem(image: Path, taken: Counter[str]) -> str:

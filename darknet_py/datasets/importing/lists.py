@@ -8,7 +8,7 @@ from pathlib import Path
 from darknet_py._utils import limits
 from darknet_py._utils.files import explained, read_lines, read_text
 from darknet_py.datasets.importing.pairing import ImageFinder, Wanted
-from darknet_py.datasets.importing.source import IMAGE_SUFFIXES, Source, folded, suffix_of
+from darknet_py.datasets.importing.source import IMAGE_SUFFIXES, LIST_SUFFIXES, Source, folded, suffix_of
 from darknet_py.datasets.importing.words import SPLIT_WORDS, SPLITS, Split, names_a_split
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import parse
@@ -32,7 +32,7 @@ class ImageLists:
         found = self.finder.find([Wanted(path, line, path.stem) for _, line in lines])
         for (place, _), images in zip(lines, found):
             if not images:
-                self.source.remarks.add("listed images that are missing are left out", place)
+                self.source.remarks.add("listed images that are missing are left out", "missing-image", place)
         return [image for images in found for image in images[:2]]  # such as a photo and its mask, for a bare stem
 
     def stated_in_data_files(self, key: str) -> Iterator[Path]:
@@ -63,7 +63,7 @@ class ImageLists:
         if not self.source.is_folder:
             return []
         stems = {folded(image.stem) for image in self.source.images_under(self.source.image_root)}
-        return [path for path in self.source.side_files(".txt", ".list") if folded(path.stem) not in stems]
+        return [path for path in self.source.side_files(*LIST_SUFFIXES) if folded(path.stem) not in stems]
 
     @cached_property
     def image_sets(self) -> list[tuple[Path, Split]]:
@@ -86,17 +86,25 @@ class ImageLists:
     def _named_lists(self) -> list[tuple[Path, Split]]:
         paths = [path for path in self.loose_texts if "ImageSets" not in path.parts[:-2] and _is_list(path)]
         named = [(path, split) for path in paths if (split := names_a_split(path.stem))]
-        if len(paths) == 2 and len(named) < 2:
-            return self._as_train_and_valid(paths, dict(named)) or named
+        if len(named) < 2 and len(paths) in (2, 3):
+            named = self._as_train_and_valid(paths, dict(named)) or named
         for path in paths:
-            if not names_a_split(path.stem):
-                self.source.remarks.add("lists of images whose name tells no split are passed over", path)
+            if path not in dict(named):
+                self.source.remarks.add(
+                    "lists of images whose name tells no split are passed over", "unused-list", path
+                )
         return named
 
     def _as_train_and_valid(self, paths: list[Path], named: dict[Path, Split]) -> list[tuple[Path, Split]]:
-        """Two lists that share no image are a split, whatever they are called. Without a clue, the longer trains."""
+        """Two lists that share no image are a split, whatever they are called. Without a clue, the longer trains.
+
+        A third may list the images of both.
+        """
         images = {path: set(self.images_of(path)) for path in paths}
-        if images[paths[0]] & images[paths[1]]:
+        whole = max(paths, key=lambda path: len(images[path]))
+        if len(paths) == 3 and whole not in named and all(own <= images[whole] for own in images.values()):
+            paths = [path for path in paths if path != whole]
+        if len(paths) != 2 or images[paths[0]] & images[paths[1]]:
             return []
         rank = {"train": 2, None: 1, "valid": 0, "test": 0}
         valid, train = sorted(paths, key=lambda path: (rank[named.get(path)], len(images[path])))
@@ -109,7 +117,9 @@ class ImageLists:
         for path, split in self.lists:
             for image in self.images_of(path):
                 if found.setdefault(image, split) != split and "trainval" not in path.stem.lower():
-                    self.source.remarks.add("images that are listed for two splits stay in the first", image)
+                    self.source.remarks.add(
+                        "images that are listed for two splits stay in the first", "in-two-splits", image
+                    )
         return found
 
 

@@ -1,17 +1,21 @@
 """Which file names the class numbers of Darknet labels."""
 
+import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from darknet_py._utils import limits
+from darknet_py._utils.files import read_text
 from darknet_py.datasets.importing.annotations import one_line
 from darknet_py.datasets.importing.reading import Dataset
 from darknet_py.datasets.importing.source import NAMES_SUFFIXES, YAML_SUFFIXES, Source, suffix_of
+from darknet_py.datasets.importing.words import IMAGE_WORDS
 from darknet_py.errors import DarknetError
 from darknet_py.formats.data import read_names
 from darknet_py.notices import Remarks
 
-NAMES_FILES = ("classes.txt", "labels.txt", "names.txt", "obj.names.txt")
+NAMES_FILES = ("classes.txt", "labels.txt", "names.txt", "obj.names.txt", "class_list.txt", "class_names.txt")
 Names = dict[Path, list[str]]  # by file
 
 
@@ -30,13 +34,33 @@ def names_files(source: Source, folders: set[Path], count: int | None = None) ->
     else:
         nearby += [path for folder in sorted(folders) for path in source.listing(folder).files]
     found = {}
+    errors = []
     for path in nearby:
-        if suffix_of(path.name) in YAML_SUFFIXES or path.name.lower() == "labels.txt":
-            with suppress(DarknetError):  # most of these are about something else
+        is_yaml = suffix_of(path.name) in YAML_SUFFIXES
+        if is_yaml or path.name.lower() == "labels.txt":
+            try:
                 found[path] = _read(path, count)
+            except DarknetError as error:  # most of these are about something else
+                if is_yaml and _is_meant_for_names(path):
+                    errors.append(error)
         elif is_names_file(path):
             found[path] = _read(path, count)
-    return found
+    if errors and not found:
+        raise errors[0]
+    return found or {path: _read(path, count) for path in _beside_root(source)}
+
+
+def _is_meant_for_names(path: Path) -> bool:
+    with suppress(DarknetError):
+        return re.search(r"^names *:", read_text(path, limits.LABEL_BYTES), re.MULTILINE) is not None
+    return False
+
+
+def _beside_root(source: Source) -> list[Path]:
+    """A folder such as `images` or `obj` is only a part of its dataset, whose names lie beside it."""
+    is_part = source.is_folder and source.root.name.lower() in (*IMAGE_WORDS, "obj")
+    files = source.listing(source.root.parent).files if is_part else []
+    return [path for path in files if path.name.lower() in ("obj.names", "classes.txt")]
 
 
 def _read(path: Path, count: int | None) -> list[str]:
@@ -69,12 +93,12 @@ def names_of_folders(
             # Other spellings do no harm, but a name with another number does. A file that the user named has its way.
             near = {path: names for path, names in near.items() if source.is_folder and _renumbers(names, stated)}
         if candidates := (stated | near) or distinct:
-            chosen[folder] = _agreed(candidates, list(dataset.names))
+            chosen[folder] = _agreed(candidates, list(dataset.names), folder)
 
     taken = {tuple(names) for _, names in chosen.values()}
     for path, names in found.items():
         if tuple(names) not in taken:
-            remarks.add("files with other class names are passed over", path)
+            remarks.add("files with other class names are passed over", "unused-names", path)
     return {folder: (path, _distinct(names)) for folder, (path, names) in chosen.items()}
 
 
@@ -85,18 +109,29 @@ def _renumbers(names: list[str], stated: Names) -> bool:
     )
 
 
-def _agreed(candidates: Names, given: list[str]) -> tuple[Path, list[str]]:
+def _agreed(candidates: Names, given: list[str], folder: Path) -> tuple[Path, list[str]]:
     """The longest of lists that start alike, as when classes were added later."""
     longest = max(candidates, key=lambda path: len(candidates[path]))
-    for path, names in candidates.items():
-        if names != candidates[longest][: len(names)]:
-            if picked := next((path for path, names in candidates.items() if names == given), None):
-                return picked, given
-            raise DarknetError(
-                f"{longest} and {path} name the classes differently. Remove the wrong one, or give the right one "
-                "with --names."
-            )
-    return longest, candidates[longest]
+    other = next((path for path, names in candidates.items() if names != candidates[longest][: len(names)]), None)
+    if other is None:
+        return longest, candidates[longest]
+
+    conflict = f"{longest} and {other} name the classes differently."
+    picked = [path for path, names in candidates.items() if names == given]
+    if not picked:
+        raise DarknetError(f"{conflict} Remove the wrong one, or give the right one with --names.")
+    # The same names in another order may be the order that the user wants, and not that of the labels.
+    reordered = [path for path, names in candidates.items() if names != given and sorted(names) == sorted(given)]
+
+    def nearness(paths: list[Path]) -> int:
+        return max(len(path.parts) if folder.is_relative_to(path.parent) else 0 for path in paths)
+
+    if reordered and nearness(reordered) >= nearness(picked):
+        raise DarknetError(
+            f"{picked[0]} and {reordered[0]} have the classes in different orders, and either may be that of the "
+            "labels. Keep only that one in the dataset. A file for --names can lie anywhere else."
+        )
+    return picked[0], given
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -3,19 +3,32 @@
 Their links show where the images are, and the annotations lie at or above that folder.
 """
 
+import math
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from darknet_py.datasets.importing.annotations import Annotated
-from darknet_py.datasets.importing.index import Entry, Index, darknet_suffix, digest, fingerprint, key_of
+from darknet_py.datasets.importing.index import (
+    Entry,
+    Index,
+    darknet_suffix,
+    digest,
+    fingerprint,
+    key_of,
+    placeless_key,
+    relative,
+)
 from darknet_py.datasets.importing.source import normalised, portable
-from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES, Changes, link_name, list_lines, text_of
+from darknet_py.datasets.importing.store import LABELS, OLD_IMAGES, Changes, link_name, list_lines, text_of
 from darknet_py.datasets.importing.words import IMAGE_WORDS, split_names
+from darknet_py.formats.labels import read_labels
 from darknet_py.notices import Remarks
 
 FORMATS = ("coco", "voc", "darknet")  # 0.1.1 took the first that it found
 SET_ASIDE = "labels-before-upgrade"
+SAME_BOX = 1e-4  # a label has six decimals
 
 
 def _links(project: Path) -> Iterator[tuple[Path, Entry]]:
@@ -27,15 +40,22 @@ def _links(project: Path) -> Iterator[tuple[Path, Entry]]:
                 yield link, Entry(link.stem + darknet_suffix(link.suffix), "", split, listed=True)
 
 
-def _target(link: Path) -> Path | None:
+def _target(link: Path, homes: list[str]) -> Path | None:
+    """The image that a link leads to, or led to before the project was moved from one of `homes` together with it."""
     if not link.is_symlink():
         return None
-    return normalised(link.parent / str(link.readlink()).removeprefix("\\\\?\\"))
+    target = normalised(link.parent / str(link.readlink()).removeprefix("\\\\?\\"))
+    if target.is_file():
+        return target
+    project = link.parent.parent
+    carried = (normalised(project / relative(target, Path(home))) for home in homes)
+    return next((path for path in carried if path.is_file()), target)
 
 
 def linked_images(project: Path) -> set[Path]:
     """The source's images that the project's links still lead to."""
-    targets = (_target(link) for link, _ in _links(project))
+    homes = homes_from_lists(project)
+    targets = (_target(link, homes) for link, _ in _links(project))
     return {target for target in targets if target and target.is_file()}
 
 
@@ -64,11 +84,12 @@ def index_from_lists(project: Path, root: Path) -> Index:
     """The split and the link names of a project that has no splits.json."""
     index = {}
     real_root = root.resolve()
+    homes = homes_from_lists(project)
     for link, entry in _links(project):
-        target = _target(link)
+        target = _target(link, homes)
         entry.fingerprint = fingerprint(link) if link.is_file() else ""
         is_inside = target and target.is_relative_to(real_root)
-        key = key_of(target, real_root) if target and is_inside else f"{IMAGES}:{entry.stem}/{(target or link).name}"
+        key = key_of(target, real_root) if target and is_inside else placeless_key(entry, (target or link).name)
         index[key] = entry
     return index
 
@@ -79,6 +100,26 @@ def homes_from_lists(project: Path) -> list[str]:
     homes = {line[: -len(f"/{portable(line).parent.name}/{link_name(line)}")] for line in lines}
     stated = text_of(project / "obj.data") or ""
     return sorted(home for home in homes if home and (home in stated or Path(home) == project))
+
+
+def dataset_names(project: Path, shown: list[str], items: list[Annotated]) -> list[str]:
+    """What the dataset calls each class of obj.names. The copies of the labels show that for one that was renamed."""
+    used = {box.label for item in items for box in item.boxes}
+    unclaimed = {label for label in used.difference(shown) if isinstance(label, str)}
+    votes: Counter[tuple[int, str]] = Counter()
+    for item in items:
+        boxes = [box for box in item.boxes if box.label in unclaimed]
+        copy = project / LABELS / f"{item.image.stem}.txt"
+        if boxes and copy.is_file():
+            for number, *numbers in read_labels(copy, report=lambda _: None).rows.tolist():
+                same = (box for box in boxes if math.dist(box.numbers, numbers) < SAME_BOX)
+                votes.update((int(number), str(box.label)) for box in same)
+
+    names = list(shown)
+    for (number, label), _ in votes.most_common():
+        if number < len(names) and names[number] not in used and label not in names:
+            names[number] = label
+    return names
 
 
 def settle_label(path: Path, text: str, entry: Entry, item: Annotated, changes: Changes, remarks: Remarks) -> None:
@@ -97,4 +138,8 @@ def settle_label(path: Path, text: str, entry: Entry, item: Annotated, changes: 
     entry.labels = digest(existing)
     aside = project / SET_ASIDE / path.name
     changes.texts[aside] = existing
-    remarks.add("copies of labels that differ from the source's are no longer used, and are kept here", aside)
+    remarks.add(
+        "copies of labels that differ from the source's are no longer used, and are kept here",
+        "labels-set-aside",
+        aside,
+    )

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from darknet_py._utils.files import explained
 from darknet_py.datasets.importing import archives
-from darknet_py.datasets.importing.index import relative
+from darknet_py.datasets.importing.index import has_image_of, read_index, relative
 from darknet_py.datasets.importing.lists import ImageLists
 from darknet_py.datasets.importing.pairing import ImageFinder
 from darknet_py.datasets.importing.readers import Format, read_dataset
@@ -41,9 +41,22 @@ def located(paths: list[str], project: Path) -> Path | None:
     return next((path for path in candidates if os.path.exists(path)), None)  # noqa: PTH110
 
 
+def source_place(project: Path, record: Record) -> Path | None:
+    """Where the dataset is. A project that has moved alone may lie beside another dataset of the same name."""
+    nearby = located(record.source, project)
+    earlier = located(record.source[-1:], project)
+    if not nearby or not earlier or nearby == earlier:
+        return nearby
+    index = read_index(project) or {}
+    for path in (nearby, earlier):
+        if has_image_of(path if path.is_dir() else path.parent, index):
+            return path
+    return nearby
+
+
 def open_source(project: Path, record: Record) -> Opened:
     """Read a project's dataset. The record gains its format, and the place where it was found."""
-    path = located(record.source, project)
+    path = source_place(project, record)
     images = located(record.images, project)
     if record.images and not images:
         raise DarknetError(f"{record.images[-1]}: the images of {project} are gone. Run `new` again with --images.")
@@ -59,7 +72,8 @@ def open_source(project: Path, record: Record) -> Opened:
         path = archives.unpacked_root(project)
     source = Source(path, project, images, confined=archive is not None)
     finder = ImageFinder(source)
-    dataset = Dataset(source, finder, ImageLists(source, finder), record.classes)
+    given_names = record.classes if record.classes_chosen else ()
+    dataset = Dataset(source, finder, ImageLists(source, finder), given_names)
     known = cast("Format", record.format) or None
     record.format, reading = read_dataset(dataset, known if record.format_asked else None, known)
     return Opened(dataset, reading, archive)

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from darknet_py._utils.files import PathLike, atomic
 from darknet_py.datasets.importing.archives import UNPACKED
+from darknet_py.datasets.importing.index import read_index
 from darknet_py.datasets.importing.opening import LOCK, Opened, located, open_source
 from darknet_py.datasets.importing.refreshing import refresh
 from darknet_py.datasets.importing.source import IMAGE_SUFFIXES, suffix_of
 from darknet_py.datasets.importing.stamp import STAMP
-from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES
+from darknet_py.datasets.importing.store import IMAGES, OLD_IMAGES, foreign_images, list_lines
 from darknet_py.errors import DarknetError
 from darknet_py.formats.paths import find, output_path
 from darknet_py.formats.project import RECORD, is_project, read_record
-from darknet_py.notices import redirect_notices
+from darknet_py.notices import Remarks, redirect_notices
 
 
 def pack_project(project: PathLike, out: PathLike | None = None) -> Path:
@@ -42,6 +43,9 @@ def pack_project(project: PathLike, out: PathLike | None = None) -> Path:
         opened = open_source(folder, record)
 
     files = {path.relative_to(folder).as_posix(): path for path in _project_files(folder)}
+    for image in foreign_images(folder, read_index(folder) or {}):
+        files[f"{IMAGES}/{image.name}"] = image
+    _tell_unpacked_lines(folder)
     source = opened.dataset.source
     outside = [path for path in _dataset_files(opened) if not path.is_relative_to(folder)]
     if outside:
@@ -74,6 +78,14 @@ def _project_files(folder: Path) -> list[Path]:
     tops = [path for path in folder.iterdir() if path.name not in (IMAGES, OLD_IMAGES, RECORD, LOCK, STAMP)]
     paths = [path for top in sorted(tops) for path in (top, *sorted(top.rglob("*")))]
     return [path for path in paths if path.is_file()]
+
+
+def _tell_unpacked_lines(folder: Path) -> None:
+    remarks = Remarks()
+    for _, line in list_lines(folder):
+        if not line.startswith("#") and not Path(line).is_relative_to(folder / IMAGES):
+            remarks.add("images that were added to the lists by hand are not packed", "not-packed", line)
+    remarks.tell()
 
 
 def _dataset_files(opened: Opened) -> list[Path]:

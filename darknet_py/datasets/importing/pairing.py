@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from darknet_py.datasets.importing.source import (
     IMAGE_SUFFIXES,
@@ -28,6 +29,7 @@ from darknet_py.datasets.importing.source import (
 from darknet_py.datasets.importing.words import IMAGE_WORDS, LABEL_WORDS, MASKS, Topic, topic
 
 MOST_NAMESAKES = 200  # that are weighed. More count as ambiguous, since weighing all would take quadratic time.
+LABEL_STUDIO_FILES = "/data/local-files/?d="
 
 
 class Wanted(NamedTuple):
@@ -145,7 +147,7 @@ class ImageFinder:
         for index, name in group.names.items():
             has_suffix = suffix_of(name) in IMAGE_SUFFIXES
             stem = name.rpartition(".")[0] if has_suffix else name
-            namesakes = pool.get(folded(stem), [])
+            namesakes = pool.get(folded(stem)) or pool.get(folded(unquote(stem)), [])  # Label Studio writes URLs
             if len(namesakes) > MOST_NAMESAKES:
                 found[index] = namesakes
                 continue
@@ -233,7 +235,8 @@ class ImageFinder:
 def _groups(wanted: Sequence[Wanted]) -> list[Group]:
     groups: dict[tuple[Path, str, str], Group] = {}
     for index, (origin, written, hint, sidecar) in enumerate(wanted):
-        folder, slash, name = written.strip().strip('"').replace("\\", "/").rpartition("/")
+        path = written.strip().strip('"').replace("\\", "/")
+        folder, slash, name = path.removeprefix(LABEL_STUDIO_FILES).rpartition("/")
         key = origin.parent if sidecar else origin, folder + slash, hint
         if key not in groups:
             groups[key] = Group(origin, portable(folder + slash), hint, sidecar, {})

@@ -89,7 +89,9 @@ class Reading:
         """The one image that was found, or None if it is missing."""
         if not images:
             self.missing.append(f"{wanted.origin} ({wanted.written})")
-            self.remarks.add("annotations with no image of their own are left out", self.missing[-1])
+            self.remarks.add(
+                "annotations with no image of their own are left out", "annotation-without-image", self.missing[-1]
+            )
             return None
         if len(images) == 2:  # a photo may be kept beside its conversion
             images = [image for image in images if not undecodable_reason(image)] or images[:1]

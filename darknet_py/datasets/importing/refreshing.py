@@ -9,6 +9,7 @@ from pathlib import Path
 from darknet_py.datasets.importing import archives, older
 from darknet_py.datasets.importing.annotations import class_number
 from darknet_py.datasets.importing.classes import check_chosen, continued, numbers_of, own_classes, used_labels
+from darknet_py.datasets.importing.losses import refuse_losses
 from darknet_py.datasets.importing.opening import Opened, located, locked, open_source, places
 from darknet_py.datasets.importing.reading import Reading
 from darknet_py.datasets.importing.stamp import is_current, write_stamp
@@ -21,7 +22,7 @@ from darknet_py.notices import log, notice, redirect_notices
 
 
 def up_to_date(data: Data) -> Data:
-    """Bring the project that a .data file belongs to into line with its dataset. Any other .data file is left alone.
+    """Bring the projects that a .data file lies in, or takes its lists from, into line with their datasets.
 
     Several processes may call this at once. If nothing has changed, it costs one `stat` for each file of the dataset.
 
@@ -32,14 +33,29 @@ def up_to_date(data: Data) -> Data:
         The same, with the project's `difficult` list if it has gained one.
     """
     project = data.path.resolve().parent
-    if not data.path.is_file() or not (read_record(project) or has_mark(data.path)) or not is_project(project):
-        return data
+    if data.path.is_file() and (read_record(project) or has_mark(data.path)) and is_project(project):
+        data = _with_own_project_refreshed(data, project)
+    for other in _projects_of_lists(data):
+        if other != project:
+            refresh(other)
+    return data
+
+
+def _with_own_project_refreshed(data: Data, project: Path) -> Data:
     difficult = project / OWN_FILES["difficult"]
     had_difficult = difficult.exists()
     refresh(project)
     if difficult.exists() and not had_difficult and not data.difficult:
         return replace(data, difficult=str(difficult))
     return data
+
+
+def _projects_of_lists(data: Data) -> list[Path]:
+    folders = set()
+    for key in ("train", "valid"):
+        with suppress(DarknetError):  # told by whoever needs that list
+            folders.update(path.resolve().parent for path in data.lists(key) if path.name in OWN_FILES.values())
+    return sorted(filter(is_project, folders))
 
 
 def refresh(project: Path) -> None:
@@ -57,6 +73,7 @@ def refresh(project: Path) -> None:
             _go_on_without_source(project, record)
             return
         opened = open_source(project, record)
+        refuse_losses(project, opened)
         before = record.classes
         record.classes = current_classes(record, opened)[: len(before)]
         _refuse_new_classes(project, record, opened.reading)
@@ -80,7 +97,7 @@ def apply_reading(project: Path, record: Record, classes_before: list[str], open
     for folder in filter(source.holds, source.listings):
         for image in chain.from_iterable(source.images_in(folder).values()):
             if image not in opened.reading.items:
-                source.remarks.add("images with no usable annotation are left out", image)
+                source.remarks.add("images with no usable annotation are left out", "image-without-annotation", image)
     if os.access(project, os.W_OK):
         write_stamp(project, source, opened.archive)
     opened.reading.remarks.tell()
@@ -126,14 +143,15 @@ def older_record(project: Path) -> Record:
     return Record([], classes=read_names(project / OWN_FILES["names"]), homes=older.homes_from_lists(project))
 
 
-def adopt_classes(record: Record, opened: Opened) -> list[str]:
+def adopt_classes(project: Path, record: Record, opened: Opened) -> list[str]:
     """Work out how a project from 0.1.1 got its names. Returns the dataset's name for each line of obj.names."""
-    shown = record.classes
+    earlier = record.classes
+    are_numbers = all(name.isdecimal() for name in earlier)
+    shown = older.dataset_names(project, earlier, list(opened.reading.items.values()))
     classes = continued(shown, own_classes(opened.reading, opened.dataset.source), opened.reading)
     record.classes = classes[: len(shown)]
     record.classes_chosen = len(classes) > len(shown)
-    are_numbers = all(name.isdecimal() for name in shown)
-    return shown if are_numbers else record.classes
+    return earlier if are_numbers else record.classes
 
 
 def _open_as_older(project: Path, record: Record) -> Opened | None:
@@ -153,7 +171,7 @@ def _upgrade(project: Path) -> None:
         opened = _open_as_older(project, record)
         if opened and older.is_source(path, list(opened.reading.items.values()), images):
             try:
-                before = adopt_classes(record, opened)
+                before = adopt_classes(project, record, opened)
                 check_chosen(record.classes, opened.reading)
             except DarknetError:  # these are annotations of other classes
                 continue

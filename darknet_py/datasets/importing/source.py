@@ -20,8 +20,10 @@ from darknet_py.notices import Remarks
 IMAGE_SUFFIXES = SUFFIXES | UNDECODABLE_SUFFIXES  # so that a label is never dropped for its image's format
 NAMES_SUFFIXES = {".names", ".labels"}
 YAML_SUFFIXES = {".yaml", ".yml"}
-DATASET_SUFFIXES = IMAGE_SUFFIXES | NAMES_SUFFIXES | YAML_SUFFIXES | {".txt", ".list", ".xml", ".json", ".data"}
+LIST_SUFFIXES = {".txt", ".list", ".lst"}
+DATASET_SUFFIXES = IMAGE_SUFFIXES | NAMES_SUFFIXES | YAML_SUFFIXES | LIST_SUFFIXES | {".xml", ".json", ".data"}
 CACHES = re.compile(r"(.*[-_ ])?(cache|thumbnails?)|_*thumbs", re.IGNORECASE)
+YOLO_TASKS = {"detect", "segment", "pose", "obb"}  # YOLOv5 and YOLOv8 save predictions under runs/TASK
 SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "lost+found", "$RECYCLE.BIN", "System Volume Information"}
 
 ImagesByStem = dict[str, list[Path]]
@@ -176,7 +178,10 @@ class Source:
 
     def _is_data(self, folder: Path) -> bool:
         if CACHES.fullmatch(folder.name):
-            self.remarks.add("folders of thumbnails and caches are passed over", folder)
+            self.remarks.add("folders of thumbnails and caches are passed over", "cache-folder", folder)
+            return False
+        if folder.parent.name == "runs" and folder.name in YOLO_TASKS:
+            self.remarks.add("folders of a model's predictions are passed over", "predictions-folder", folder)
             return False
         return folder.name not in SYSTEM_FOLDERS and not is_project(folder)
 
@@ -228,7 +233,9 @@ class Source:
             candidates = [*inside, without_dots, *outside, *tails]
         found = next(filter(self._exists, candidates), None)
         if found and self.holds(found) and any(map(self._exists, outside)):
-            self.remarks.add("paths that fit a place outside the dataset too are taken within it", near)
+            self.remarks.add(
+                "paths that fit a place outside the dataset too are taken within it", "path-fits-twice", near
+            )
         if found and found.is_file():
             self.stated.append(found)
         return found

@@ -39,7 +39,9 @@ def stated_split(reading: Reading, dataset: Dataset) -> StatedSplit:
         has_parts = len(set(splits.values())) > 1
         for image in reading.items:
             if has_parts and image not in splits:
-                reading.remarks.add("images that the dataset puts in no split count as its training images", image)
+                reading.remarks.add(
+                    "images that the dataset puts in no split count as its training images", "in-no-split", image
+                )
             splits.setdefault(image, "train")
     present = set(splits.values())
     if "test" in present and (is_voc or "valid" not in present):  # VOC's custom: train on trainval, score on test

@@ -14,7 +14,7 @@ from darknet_py._utils import limits
 from darknet_py._utils.files import atomic, explained, read_lines, read_text, write_text
 from darknet_py.datasets.importing.annotations import Annotated
 from darknet_py.datasets.importing.index import Entry, Index, digest, relative
-from darknet_py.datasets.importing.source import portable
+from darknet_py.datasets.importing.source import IMAGE_SUFFIXES, portable, suffix_of
 from darknet_py.datasets.importing.words import SPLITS, Split
 from darknet_py.datasets.writing import as_lines
 from darknet_py.errors import DarknetError
@@ -94,7 +94,9 @@ def plan_label(path: Path, text: str, entry: Entry, item: Annotated, changes: Ch
     if found is None or (found == entry.labels and found != wanted):
         changes.texts[path] = text
     elif found != wanted and entry.labels == wanted:
-        remarks.add("labels that were edited in the project, and not in its source, are used as they are", path)
+        remarks.add(
+            "labels that were edited in the project, and not in its source, are used as they are", "edited-label", path
+        )
     elif found != wanted and entry.labels:
         raise DarknetError(
             f"{path} has been edited, and so has its source, {item.origin}. Put the right boxes into the source, "
@@ -110,6 +112,13 @@ def plan_removal(project: Path, entry: Entry, changes: Changes) -> None:
     changes.removals += [project / IMAGES / entry.name, project / DIFFICULT / label.name]
     if digest(text_of(label) or "") == entry.labels:
         changes.removals.append(label)
+
+
+def foreign_images(project: Path, index: Index) -> list[Path]:
+    """The images that the user has put among the links."""
+    ours = {entry.name for entry in index.values()}
+    others = (path for path in sorted((project / IMAGES).glob("*")) if path.name not in ours)
+    return [path for path in others if suffix_of(path.name) in IMAGE_SUFFIXES and path.is_file()]
 
 
 def list_lines(project: Path) -> Iterator[tuple[Split, str]]:
@@ -139,8 +148,12 @@ def adopt_edited_lists(project: Path, index: Index, homes: list[str]) -> dict[Sp
             seen.add(entry.stem)
             entry.split = split
             entry.removed = False
-        elif entry or not is_own:
-            added[split].append(str(project / IMAGES / entry.name) if entry and is_own else line)
+        elif not is_own:
+            added[split].append(line)
+        elif entry:  # listed twice
+            added[split].append(str(project / IMAGES / entry.name))
+        elif (image := project / portable(line).parent.name / portable(line).name).is_file():
+            added[split].append(str(image))
     lists = {split for split in SPLITS if (project / OWN_FILES[split]).is_file()}
     for entry in index.values():
         if entry.listed and entry.split in lists and entry.stem not in seen:

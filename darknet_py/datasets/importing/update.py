@@ -48,7 +48,8 @@ def update(project: Path, record: Record, classes_before: list[str], dataset: Da
     added_lines = {} if is_new else store.adopt_edited_lists(project, index, record.homes)
     was_listed = {entry.name for entry in index.values() if entry.listed}
 
-    entries, new = entries_of(list(reading.items), dataset.source.root, index)
+    foreign = [] if is_new else store.foreign_images(project, index)
+    entries, new = entries_of(list(reading.items), dataset.source.root, index, foreign)
     if was_listed and len(new) == len(entries):
         raise DarknetError(
             f"{dataset.source.path}: it has none of the images of {project}. Make another project for it."
@@ -84,11 +85,14 @@ def update(project: Path, record: Record, classes_before: list[str], dataset: Da
             store.plan_removal(project, entry, changes)
         entry.listed = entry.name in now_listed
 
+    # A run that was stopped may have listed these already.
+    new_links = {str(project / store.IMAGES / entries[image].name) for image in new}
     files = store.difficult_files(project / OWN_FILES["difficult"], difficult)
     for split in SPLITS:
         path = project / OWN_FILES[split]
         if lists[split] or path.exists():
-            files[path] = as_lines([*lists[split], *added_lines.get(split, [])])
+            added = [line for line in added_lines.get(split, []) if line not in new_links]
+            files[path] = as_lines([*lists[split], *added])
     _write(project, record, classes_before, index, files, changes, are_cocos(record.classes, reading))
     counts = Counter(entry.split for entry in used.values())
     split_from = "" if is_drawn else stated.origin
@@ -113,14 +117,18 @@ def _assign_splits(
         own = stated.splits.get(image)
         if entry.split:
             if not is_drawn and own and own != entry.split:
-                remarks.add("images keep their split, though the dataset has another; a new project takes that", image)
+                remarks.add(
+                    "images keep their split, though the dataset has another; a new project takes that",
+                    "split-kept",
+                    image,
+                )
         elif own or record.resplit:
             waiting.append(image)
         elif image in later:
-            remarks.add("images that were added without a line in ImageSets/Main are used too", image)
+            remarks.add("images that were added without a line in ImageSets/Main are used too", "added-unlisted", image)
             waiting.append(image)
         else:
-            remarks.add("images that ImageSets/Main does not list are left out", image)
+            remarks.add("images that ImageSets/Main does not list are left out", "unlisted-image", image)
     splits = stated.splits
     if is_drawn:
         present = [entry.split for entry in entries.values() if entry.split and not entry.removed]

@@ -41,7 +41,7 @@ def read_dataset(dataset: Dataset, asked: Format | None, usual: Format | None = 
         raise DarknetError(f"The format is one of {', '.join(READERS)}, not '{asked}'.")
     readings: dict[Format, Reading] = {}
     for name in [asked] if asked else READERS:
-        reads_same_files = name == "darknet" and "yaml" in readings and readings["yaml"].items
+        reads_same_files = name == "darknet" and "yaml" in readings and _leads_to_labels(readings["yaml"])
         if not reads_same_files:
             readings[name] = READERS[name].read(dataset)
 
@@ -57,6 +57,11 @@ def read_dataset(dataset: Dataset, asked: Format | None, usual: Format | None = 
         is_rival = 2 * sizes[name] > sizes[chosen]
         _pass_over(name, other, chosen, reading, is_rival, keeps_format)
     return chosen, reading
+
+
+def _leads_to_labels(yaml: Reading) -> bool:
+    """Whether a data.yaml is this dataset's. If so, a mistake in it is no reason to read the labels without it."""
+    return bool(yaml.items or (yaml.splits and yaml.errors))
 
 
 def _size(reading: Reading) -> int:
@@ -75,7 +80,10 @@ def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, i
     """
     title = READERS[name].title
     if other.errors:
-        reading.remarks.add(f"files that may be {title}, but cannot be read, are passed over", str(other.errors[0]))
+        problem = str(other.errors[0]).removesuffix(".")
+        reading.remarks.add(
+            f"files that may be {title}, but cannot be read, are passed over", "unreadable-format", problem
+        )
     for image, item in _described(other).items():
         own = reading.items.get(image)
         if own and own.origin == image and item.boxes:  # it is no background after all
@@ -85,14 +93,16 @@ def _pass_over(name: Format, other: Reading, chosen: Format, reading: Reading, i
             continue
         if own and _agree(own.boxes, item.boxes):
             reading.remarks.add(
-                f"{title}: files that agree with the {READERS[chosen].title} are passed over", item.origin
+                f"{title}: files that agree with the {READERS[chosen].title} are passed over",
+                "other-format",
+                item.origin,
             )
         elif not is_rival or (is_usual and not (own and _is_newer(item.origin, own.origin))):
             state = "differ from" if own else "are for other images than"
             remark = (
                 f"{title}: files that {state} the {READERS[chosen].title} are passed over; --format {name} takes them"
             )
-            reading.remarks.add(remark, item.origin)
+            reading.remarks.add(remark, "other-format-differs", item.origin)
         elif own:
             raise DarknetError(
                 f"{own.origin} and {item.origin} give {image} different boxes. "

@@ -17,7 +17,7 @@ def read(dataset: Dataset) -> Reading:
     descriptions = []
     for path in paths:
         if has_instances and path.name.startswith(OTHER_TASKS):
-            reading.remarks.add("COCO's files for other tasks are passed over", path)
+            reading.remarks.add("COCO's files for other tasks are passed over", "other-coco-task", path)
             continue
         with reading.keeping_errors():
             coco = read_coco(path)

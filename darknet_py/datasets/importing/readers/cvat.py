@@ -76,10 +76,10 @@ def _frames(root: Element, path: Path, remarks: Remarks) -> Iterator[Description
 
 def _box(shape: Element, label: str | None, where: str, remarks: Remarks) -> Box | None:
     if shape.tag != "polygon" and shape.tag not in ATTRIBUTES:
-        remarks.add("points, lines, cuboids and tags are no boxes, and are passed over", where)
+        remarks.add("points, lines, cuboids and tags are no boxes, and are passed over", "not-a-box", where)
         return None
     if shape.tag != "box" or shape.get("rotation"):
-        remarks.add("polygons and other shapes are read as the box around them", where)
+        remarks.add("polygons and other shapes are read as the box around them", "polygon", where)
     return Box(class_name(label, where), _edges(shape, where))
 
 

@@ -51,7 +51,11 @@ def read_label_files(
         elif found[0] in unlabelled:
             pairs[path] = found
         elif _looks_like_labels(path):
-            reading.remarks.add("label files for images that are not used, or have other labels, are passed over", path)
+            reading.remarks.add(
+                "label files for images that are not used, or have other labels, are passed over",
+                "unused-label-file",
+                path,
+            )
     for path in dict.fromkeys(orphans):
         if path not in pairs and _looks_like_labels(path):
             reading.only_image(Wanted(path, path.stem), [])
@@ -85,7 +89,7 @@ def _pairs_by_rule(images: list[Path], source: Source) -> tuple[Pairs, list[Path
                 files = source.listing(place).files
                 texts[place] = by_stem(path for path in files if suffix_of(path.name) == ".txt")
             for image in own_images:
-                namesakes = texts[place].get(folded(image.stem), [])
+                namesakes = texts[place].get(folded(image.stem)) or texts[place].get(folded(image.name), [])
                 for path in [path for path in namesakes if path.stem == image.stem] or namesakes:
                     pairs[path].append(image)
     others = [path for found in texts.values() for paths in found.values() for path in paths if path not in pairs]
@@ -111,7 +115,7 @@ def _looks_like_labels(path: Path) -> bool:
 def _boxes(path: Path, names: tuple[Path, list[str]] | None, keypoints: bool, reading: Reading) -> list[Box]:
     labels = read_labels(path, keypoints=keypoints)
     for remark, place in labels.remarks:
-        reading.remarks.add(remark, place)
+        reading.remarks.add(remark.message, remark.kind, place)
     boxes = []
     for (number, x, y, width, height), place in zip(labels.rows.tolist(), labels.places):
         label: str | int = int(number)
@@ -140,4 +144,4 @@ def _add_backgrounds(images: list[Path], listed: set[Path], reading: Reading) ->
             reading.items[image] = Annotated(image, image, [])
     for image, item in reading.items.items():
         if item.origin == image:
-            reading.remarks.add("images with no label file count as background", image)
+            reading.remarks.add("images with no label file count as background", "no-label-file", image)

@@ -23,7 +23,7 @@ def read(dataset: Dataset) -> Reading:
             readings[path] = reading
     usable = {path: reading for path, reading in readings.items() if reading.items}
     if not usable:
-        return next(iter(readings.values()), Reading())
+        return max(readings.values(), key=lambda reading: len(reading.splits), default=Reading())
     first_path, first = next(iter(usable.items()))
     for path, other in usable.items():
         if (list(other.classes), other.splits) != (list(first.classes), first.splits):
@@ -43,11 +43,15 @@ def _read_one(path: Path, dataset: Dataset, reading: Reading) -> None:
             if found:
                 for image in dataset.lists.images_of(found):
                     if reading.splits.setdefault(image, split) != split:
-                        reading.remarks.add("images that are listed for two splits stay in the first", image)
+                        reading.remarks.add(
+                            "images that are listed for two splits stay in the first", "in-two-splits", image
+                        )
             elif split == "train":
                 raise DarknetError(f"{path}: its train images, {written}, are not there. Correct the path.")
             else:
-                reading.remarks.add("parts of the split that are not there are passed over", f"{path} ({written})")
+                reading.remarks.add(
+                    "parts of the split that are not there are passed over", "missing-split", f"{path} ({written})"
+                )
     reading.splits_from = path
     names = yaml_names(document, path)
     stated = {path: names} if names else {}

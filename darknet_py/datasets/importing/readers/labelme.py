@@ -40,7 +40,7 @@ def _description(path: Path, remarks: Remarks) -> Description | None:
         name = class_name(shape.get("label"), where)
         kind = shape.get("shape_type")
         if kind in WITHOUT_AREA or name in NOT_CLASSES:
-            remarks.add("points, lines and ignored regions are no boxes, and are passed over", path)
+            remarks.add("points, lines and ignored regions are no boxes, and are passed over", "not-a-box", path)
             continue
         points = as_points(shape.get("points"), where)
         if kind == "circle":
@@ -48,7 +48,7 @@ def _description(path: Path, remarks: Remarks) -> Description | None:
             radius = math.dist(points[0], points[-1])
             points = [(x - radius, y - radius), (x + radius, y + radius)]
         if kind != "rectangle":
-            remarks.add("polygons and other shapes are read as the box around them", path)
+            remarks.add("polygons and other shapes are read as the box around them", "polygon", path)
         group = shape.get("group_id")
         identity = f"shape {number}" if group is None else f"group {group}"
         objects[name, identity, shape.get("difficult") is True] += points
