@@ -13,15 +13,14 @@ from darknet_py.notices import notice
 
 FAINT = 0.1  # ByteTrack lets a box down to this score continue a track, as when its object is half hidden
 SAME_OBJECT = 0.7  # the IoU above which a "car" and a "truck" are one object
-TRACKER_FPS = 30  # the unit of the tracker's clock, and the rate of images that have no time
-LOST_SECONDS = 2  # for which a hidden object keeps its id
+USUAL_STEP = 1 / 30  # seconds between images that have no time
 LONGEST_STEP = 0.5  # seconds; a time lapse would otherwise lose every track between two frames
 
 
 def require_trackers() -> None:
     """Fail now, and not at the first frame, if the library is missing."""
     try:
-        import trackers  # noqa: F401
+        from trackers import BIoU, ByteTrackTracker  # noqa: F401
     except ImportError as error:
         raise DarknetError(f'Tracking needs another package: pip install "trackers>=2.6" ({error}).') from None
 
@@ -48,15 +47,10 @@ class _Video:
     """The tracks and counts of one video."""
 
     def __init__(self, first: Detections, thresh: float, line: Line | None) -> None:
-        from trackers import ByteTrackTracker
+        from darknet_py.inference.bytetrack import new_tracker
 
         self.thresh = thresh
-        self.tracker = ByteTrackTracker(
-            lost_track_buffer=LOST_SECONDS * TRACKER_FPS,
-            frame_rate=TRACKER_FPS,
-            track_activation_threshold=thresh,
-            high_conf_det_threshold=thresh,
-        )
+        self.tracker = new_tracker(thresh)
         self.counter = LineCounter(line) if line else None
         self.source = first.source
         self.frame = first.frame
@@ -81,7 +75,7 @@ class _Video:
 
     def _advance_clock(self, found: Detections) -> None:
         """Follow the video's own time, so that motion is predicted across dropped frames."""
-        step = 1 / TRACKER_FPS
+        step = USUAL_STEP
         if found.time is not None and self.time is not None and found.time > self.time:
             step = min(found.time - self.time, LONGEST_STEP)
         self.clock += step
