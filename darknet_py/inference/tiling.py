@@ -13,12 +13,12 @@ from darknet_py.images.io import Size
 from darknet_py.images.resize import SMALLEST_TILE, tile_height
 from darknet_py.inference.postprocess import Boxes
 
-OVERLAP = 0.2  # the least share of a tile that its neighbour covers too
-USUAL_SHRINK = 1.65  # from a tile to the network; near that of training, where photos of 640 pixels become 416
+OVERLAP = 0.12  # the least share of a tile that its neighbour covers too; little will do, as cut boxes are joined
+USUAL_SHRINK = 1.55  # from a tile to the network; near that of training, where photos of 640 pixels become 416
 MOST_TILES = 20_000
 SEAM_MARGIN = 0.02  # of a tile: a box that ends this near to its edge may go on beyond it
 SAME_OBJECT = 0.5  # the IoU of two windows' boxes, within the area that both windows see
-FRAGMENT_WEIGHT = 0.5  # for the score of a cut box whose rest no window found
+FRAGMENT_WEIGHT = 0.8  # for the score of a cut box whose rest no window found
 
 
 def check_tile(tile: bool | int) -> None:

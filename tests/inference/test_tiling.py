@@ -56,7 +56,7 @@ def test_a_crowd_on_the_seams_stays_apart():
 def test_a_fragment_counts_for_less():
     found = seen_through(WINDOWS, [[240, 20, 320, 60]])
     found[2] = found[2].take(np.array([False]))  # the tile that saw it whole finds nothing
-    assert join(found, WINDOWS).confidence == pytest.approx([0.45])
+    assert join(found, WINDOWS).confidence == pytest.approx([0.72])
 
 
 @pytest.fixture(scope="module")
