@@ -27,7 +27,6 @@ MACHINES = ["this machine", *(pytest.param(name, marks=pytest.mark.slow) for nam
 def mirror(shared, monkeypatch, tmp_path):
     Path("mirror").mkdir()
     shutil.copyfile(model_files(shared, "yolov4-tiny")[1], "mirror/yolov4-tiny.weights")
-    shutil.copyfile(shared / "originals/alexeyab/cfg/yolov4-tiny.cfg", "mirror/yolov4-tiny.cfg")
     monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
     with serving("mirror") as address:
         monkeypatch.setenv("DARKNET_PY_MIRROR", address)

@@ -23,7 +23,6 @@ STOCK_FILES: dict[str, tuple[DialectName, str]] = {
     "cfg/yolov3-spp.cfg": ("pjreddie", "7a4ec2d7427340fb12059f2b0ef76d6fcfcac132cc287cbbf0be5e3abaa856fd"),
     "cfg/darknet53.cfg": ("pjreddie", "06565ce38a061e1443ce942d286791e113fd3fefea58c57c1d5e5ebafdbd76d6"),
     "cfg/yolov4.cfg": ("alexeyab", "a6d0f8e5c62cc8378384f75a8159b95fa2964d4162e33351b00ac82e0fc46a34"),
-    "cfg/yolov4-tiny.cfg": ("alexeyab", "f858e3724962eedf3ac44e3b6cb3f0c3d9ed067c306bb831f539c578b924c90e"),
     "cfg/yolov4-csp.cfg": ("alexeyab", "768acad80dee117ff72aa5c3912ee6641fc19ee86ffdb5c04bb5d7a64105996f"),
     "cfg/yolov7.cfg": ("alexeyab", "16e66fa7a47b371be3c1f6afb9a8a8bcdad6edf2443b036691868a25f56b0cb2"),
     "cfg/yolov7-tiny.cfg": ("alexeyab", "9fbd49151721a52d23112717c0d66552363c899befb8920a7c6857f4d9d8ba46"),

@@ -61,6 +61,14 @@ def test_has_the_options_of_its_namesake(tree_files, name):
     assert ours.dialect.name == "pjreddie"
 
 
+def test_yolov4_tiny_has_the_options_of_alexeyabs():
+    ours = packaged("yolov4-tiny")
+    theirs = Network(read_cfg(recordings.cfg_of("alexeyab/yolov4-tiny")))
+    assert ours.options == theirs.options
+    assert layer_options(ours) == layer_options(theirs)
+    assert ours.dialect.name == "alexeyab"
+
+
 def test_the_papers_yolov1_differs_only_in_its_head():
     paper, later = packaged("yolov1-paper"), packaged("yolov1")
     *body, (connected, connected_options), (head, head_options) = layer_options(later)
@@ -72,7 +80,7 @@ def test_the_papers_yolov1_differs_only_in_its_head():
     ]
 
 
-@pytest.mark.parametrize("name", [*NAMESAKES, "yolov1-paper"])
+@pytest.mark.parametrize("name", [*NAMESAKES, "yolov1-paper", "yolov4-tiny"])
 def test_reads_without_a_remark_and_its_comments_are_true(request, name):
     if name == "yolo9000":
         request.getfixturevalue("tree_files")
