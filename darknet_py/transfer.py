@@ -1,16 +1,18 @@
 """Fine-tuning: a cfg with another class count, and weights that were trained for other classes or channels."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.weights import WeightsFile, open_weights
-from darknet_py.heads import Detection
+from darknet_py.heads import BoxHead, Detection
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.layers import Layer
 from darknet_py.layers.connected import Connected, Local
@@ -25,13 +27,15 @@ from darknet_py.network.weights_io import (
 )
 from darknet_py.notices import notice
 
+FRESH_GAIN = 0.1  # of Darknet's starting weights, for a layer that feeds a head
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # the shares of red, green and blue in grey
 
 
 class Feeder(NamedTuple):
     """A layer whose number of outputs follows from the class count of the head that it feeds."""
 
-    layer: Layer
+    layer: Convolutional | Connected | Local
+    head: Layer
     classes: int
     per_class: int  # filters or outputs
 
@@ -71,7 +75,7 @@ def feeders(network: Network) -> dict[int, Feeder]:
         per_class, rest = divmod(inputs_per_class * layer.shape.channels, inputs)
         if rest:
             return {}
-        found[layer.index] = Feeder(layer, classes, per_class)
+        found[layer.index] = Feeder(layer, head, classes, per_class)
     return found
 
 
@@ -101,7 +105,8 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
     """Load weights to train from: full ones or a backbone, which may be for other classes, or for colour or grey.
 
     With another class count, the layers that feed the heads start fresh. With other channels, the first convolution is
-    converted so that it responds to a grey image as it did. In both cases `seen` restarts at 0.
+    converted so that it responds to a grey image as it did. In both cases `seen` restarts at 0. A detection head that
+    is fed by a fresh layer starts at its prior, unless the cfg has `head_prior=0`.
 
     Args:
         network: The network to fill.
@@ -110,6 +115,32 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
     Returns:
         The numbers of the layers that start fresh.
     """
+    fresh = _load_any(network, weights_path)
+    if network.options.head_prior is not False:
+        start_at_prior(network, fresh)
+    return fresh
+
+
+@torch.no_grad()
+def start_at_prior(network: Network, fresh: Collection[int]) -> None:
+    """Let each detection head that one of these newly initialised layers feeds start near its `prior`.
+
+    Darknet's starting values suit inputs of unit size. Trained features can be far larger, and a head then predicts
+    boxes of e**15 times the anchor. The IoU losses multiply their deltas by that factor, so one box can end a run.
+    """
+    for index, feeder in feeders(network).items():
+        layer = feeder.layer
+        if index not in fresh or not isinstance(feeder.head, BoxHead):
+            continue
+        scale = getattr(layer, "scale", None)  # batch norm would undo a change to the weights
+        gain = layer.weight if scale is None else scale
+        gain.mul_(FRESH_GAIN)
+        prior = feeder.head.prior()
+        if prior.numel() == layer.bias.numel():  # else a layer between them rearranges the values
+            layer.bias.copy_(prior.view_as(layer.bias))
+
+
+def _load_any(network: Network, weights_path: PathLike) -> list[int]:
     path = official.weights_file(weights_path)
     if any(layer.options.dontload or layer.options.dontloadscales for layer in network.context.layers):
         return network.load_weights(weights_path)  # the cfg states how the file is to be read

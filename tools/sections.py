@@ -35,6 +35,7 @@ DERIVED = {
     "max_crop": "2 × `width`",
     "sgdr_cycle": "`max_batches`",
     "anchors": "0.5 each",
+    "head_prior": "1 when training starts from weights, and else 0",
     "mask": "all anchors",
     "saveweights": "1000, or 10000 if `max_batches` is at least that",
 } | {
@@ -57,7 +58,7 @@ Every section, key and activation that a cfg or `.data` file can hold. [Files](f
 | refused in training | It changes only training, where any value but the default is an error |
 
 The fork column says which Darknet reads a key. A section, key or word that only AlexeyAB's has puts the network in
-that dialect. A key that is not listed gets a notice and is ignored, as by both Darknets."""
+that dialect. Keys that neither reads are [the fast recipe's](training.md#the-recipes-keys). A key that is not listed gets a notice and is ignored, as by both Darknets."""
 
 
 def code(words: Iterable[str]) -> str:

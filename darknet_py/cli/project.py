@@ -9,12 +9,18 @@ from darknet_py.cli.data import import_options, split_options
 from darknet_py.cli.options import command, network_options, seed_option
 
 
-@command("new BCCD --from yolov2-tiny", "new photos --from my.cfg --out cells --set net.max_batches=500")
+@command("new BCCD", "new BCCD --minutes 2", "new photos --from my.cfg --out cells --set net.max_batches=500")
 @click.argument("dataset")
-@click.option("--from", "model", help="An official detector's name or a cfg [default: yolov2-tiny].")
+@click.option("--from", "model", help="An official detector's name or a cfg [default: yolov4-tiny].")
 @click.option("--out", metavar="FOLDER", help="Where the project goes [default: DATASET-MODEL, here].")
 @click.option("--weights", metavar="FILE", help="To start from [default: the official ones, or those beside the cfg].")
 @click.option("--scratch", is_flag=True, help="Start from random weights, which needs no download.")
+@click.option(
+    "--recipe",
+    type=click.Choice(["fast", "darknet"]),
+    help="How to train. darknet writes only what Darknet itself can follow [default: fast].",
+)
+@click.option("--minutes", type=float, help="Train for about this long on this machine [default: by the data].")
 @import_options
 @network_options
 @seed_option
@@ -31,8 +37,17 @@ def new(valid_share: float | None, seed: int | None, **options: Any) -> None:
         f"{project.data} and {project.cfg} are ready: {project.classes:,} classes, "
         f"{project.iterations:,} iterations of {project.batch} images, from {project.weights or 'random weights'}."
     )
+    click.echo(f"Training will take about {_duration(project.expected_seconds())} on this machine.")
     for purpose, line in project.commands.items():
         click.echo(f"\nTo {purpose}:\n  {line}")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(round(seconds, -1), 10):.0f} seconds"
+    if seconds < 100 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:,.1f} hours"
 
 
 @command("check obj.data obj.cfg", "check obj.data obj.cfg start.weights --draw labelled")

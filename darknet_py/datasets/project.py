@@ -1,20 +1,23 @@
 """From labelled photos to a project that is ready to train: an imported dataset, and a cfg for it."""
 
+import math
 import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from darknet_py import official
 from darknet_py._utils.files import PathLike, write_text
-from darknet_py.datasets import recipe
+from darknet_py.datasets import recipe as recipes
 from darknet_py.datasets.importing import Format, import_dataset
 from darknet_py.datasets.importing.opening import located, places
 from darknet_py.datasets.importing.source import normalised
+from darknet_py.datasets.recipe import Recipe
 from darknet_py.datasets.samples import Samples, box_samples
+from darknet_py.datasets.timing import seconds_per_iteration
 from darknet_py.dialect import DialectName
 from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Overrides, parse, read_cfg
@@ -25,7 +28,8 @@ from darknet_py.network import Network
 from darknet_py.notices import notice
 from darknet_py.transfer import classes_that_fit, load_for_training
 
-DEFAULT_MODEL = "yolov2-tiny"
+DEFAULT_MODEL = "yolov4-tiny"
+MOST_MINUTES = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,10 @@ class Project:
             "export": self._command("export", [self.cfg, final, self.cfg.with_suffix(".onnx")], []),
         }
 
+    def expected_seconds(self) -> float:
+        """Time a few iterations, and return about how long the training will take on this machine."""
+        return self.iterations * seconds_per_iteration(Network(read_cfg(self.cfg), self.dialect))
+
     def _command(self, name: str, files: list[PathLike], flags: list[str]) -> str:
         words = [f"./{file}" if str(file).startswith("-") else str(file) for file in files]
         dialect = ["--dialect", self.dialect] if self.dialect else []
@@ -75,6 +83,7 @@ class Start(NamedTuple):
 
     weights: str | None
     classes: int | None  # that they were trained for, if they are a whole detector's
+    fresh: recipes.Fresh = None  # the layers that they do not cover
 
 
 def new_project(
@@ -84,6 +93,8 @@ def new_project(
     *,
     weights: PathLike | None = None,
     scratch: bool = False,
+    recipe: Recipe | None = None,
+    minutes: float | None = None,
     seed: int = 0,
     dialect: DialectName | None = None,
     overrides: Overrides | None = None,
@@ -95,14 +106,17 @@ def new_project(
 ) -> Project:
     """Import a dataset, and write obj.cfg: a model's cfg, fitted to it.
 
-    Run again, it refreshes the project. An existing obj.cfg is kept, but for `overrides` and the number of classes.
+    Run again, it refreshes the project. An existing obj.cfg is kept, but for `overrides`, `minutes` and the number
+    of classes.
 
     Args:
         dataset: A folder, a zip, or one data.yaml, .data, json or XML file.
-        model: An official detector's name or a cfg. By default the project's own, or else yolov2-tiny.
+        model: An official detector's name or a cfg. By default the project's own, or else yolov4-tiny.
         out: The project's folder; by default the dataset's and the model's names, in the working directory.
         weights: What training starts from; by default the official model's, or those beside the cfg.
         scratch: Start from random weights.
+        recipe: "fast", the default, or "darknet" for only such keys as Darknet itself can follow.
+        minutes: Make the training as long as this machine can do in about this time. By default the data decides.
         seed: Of the drawn split and the anchors.
         dialect: Which Darknet's rules to follow; by default that of the cfg and the weights.
         overrides: Keys to write into the cfg, such as `{"net.width": 320}`.
@@ -118,6 +132,7 @@ def new_project(
     if scratch and weights:
         raise DarknetError("Give weights to start from, or --scratch, but not both.")
     overrides = overrides or {}
+    _check_choices(recipe, minutes, overrides)
     if out is None:
         out = f"{normalised(find(dataset)).stem}-{base_name(official.cfg_file(model or DEFAULT_MODEL))}"
     out = output_path(out)
@@ -131,7 +146,12 @@ def new_project(
 
     model_cfg = cfg if has_cfg else official.cfg_file(model or DEFAULT_MODEL)
     network = Network(read_cfg(model_cfg, overrides), dialect)
-    recipe.require_adaptable(network)
+    recipes.require_adaptable(network)
+    if has_cfg and recipe and recipe != recipes.recipe_of(network):
+        raise DarknetError(
+            f"{cfg}: it follows the {recipes.recipe_of(network)} recipe. For the {recipe} recipe, choose another "
+            "folder with --out, or remove this file."
+        )
     if scratch:
         start = Start(None, None)
     elif earlier and not weights:
@@ -148,8 +168,11 @@ def new_project(
     if has_cfg:
         text = _refreshed_cfg(network, samples, classes, overrides)
     else:
-        pretrained = start.weights is not None
-        text = recipe.fitted_cfg(network, samples, classes, pretrained=pretrained, seed=seed, overrides=overrides)
+        text = recipes.fitted_cfg(
+            network, samples, classes, recipe or "fast", fresh=start.fresh, seed=seed, overrides=overrides
+        )
+    if minutes:
+        text = _within_budget(Network(parse(text, cfg), dialect), minutes, overrides)
     net = Network(parse(text, cfg), dialect).options  # proves the cfg before it is written
     if not has_cfg:
         write_text(cfg, text)
@@ -159,6 +182,23 @@ def new_project(
     return Project(
         data_path, cfg, start.weights, start.classes == classes, dialect, classes, net.batch, net.max_batches
     )
+
+
+def _check_choices(recipe: Recipe | None, minutes: float | None, overrides: Overrides) -> None:
+    if recipe not in (None, *get_args(Recipe)):
+        raise DarknetError(f"The recipe is 'fast' or 'darknet', not {recipe!r}.")
+    if minutes is None:
+        return
+    if not 0 < minutes <= MOST_MINUTES:
+        raise DarknetError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, not {minutes:g}.")
+    if "net.max_batches" in overrides:
+        raise DarknetError("Give --minutes or --set net.max_batches, but not both.")
+
+
+def _within_budget(network: Network, minutes: float, overrides: Overrides) -> str:
+    """The text of the network's cfg, with as many iterations as fit in the time."""
+    iterations = math.ceil(60 * minutes / seconds_per_iteration(network))
+    return network.config.edited({**recipes.length_changes(iterations, recipes.recipe_of(network)), **overrides})
 
 
 def _require_own_cfg(cfg: Path, model: PathLike | None) -> None:
@@ -173,7 +213,7 @@ def _require_own_cfg(cfg: Path, model: PathLike | None) -> None:
 
 def _model_of(cfg: Path) -> str | None:
     """The name of the model that an existing obj.cfg says it was made from."""
-    return recipe.made_from(read_cfg(cfg).text) if cfg.exists() else None
+    return recipes.made_from(read_cfg(cfg).text) if cfg.exists() else None
 
 
 def _weights_of(model: PathLike) -> PathLike | None:
@@ -187,11 +227,12 @@ def _start(network: Network, weights: PathLike | None) -> Start:
     if name := official.model_name(weights):
         is_whole_detector = official.MODELS[name].fit is not None
         classes = Network(read_cfg(official.cfg_file(name))).classes if is_whole_detector else None
+        fresh = list(range(official.MODELS[name].layers or len(network.layers), len(network.layers)))
     else:
         path = official.weights_file(weights)
         classes = classes_that_fit(network, path)
-        load_for_training(network, path)
-    return Start(os.fspath(weights), classes)
+        fresh = load_for_training(network, path)
+    return Start(os.fspath(weights), classes, fresh)
 
 
 def _stored_weights(stored: str | list[str] | None, out: Path) -> str | None:
@@ -214,7 +255,7 @@ def _remember(out: Path, start: Start, dialect: DialectName | None) -> None:
 
 
 def _refreshed_cfg(network: Network, samples: Samples, classes: int, overrides: Overrides) -> str:
-    changes = {} if network.classes == classes else recipe.class_changes(network, samples, classes)
+    changes = {} if network.classes == classes else recipes.class_changes(network, samples, classes)
     return network.config.edited({**changes, **overrides})
 
 

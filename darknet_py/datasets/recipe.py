@@ -2,13 +2,18 @@
 
 import math
 import re
+from collections.abc import Collection
+from typing import Literal
 
 import numpy as np
 
+from darknet_py.datasets import fast_recipe
 from darknet_py.datasets.anchors import anchors_for
+from darknet_py.datasets.fast_recipe import Changes
 from darknet_py.datasets.samples import Samples
 from darknet_py.errors import DarknetError
-from darknet_py.formats.cfg import Overrides
+from darknet_py.formats.cfg import Overrides, parse
+from darknet_py.formats.net import NetOptions
 from darknet_py.formats.paths import base_name
 from darknet_py.heads import Region
 from darknet_py.heads.anchored import AnchoredHead
@@ -20,7 +25,11 @@ EPOCHS = 100
 SCRATCH_EPOCHS = 300
 LEAST_IMAGES = 16_000  # to train on in all: [region] spends its first 12,800 on the anchors' prior
 MINI_BATCH_OUTPUTS = 500_000_000  # layer outputs in one pass, which decide the memory that training takes
-Changes = dict[str, object]
+FAST_BURN_IN = 30  # iterations
+MAX_DELTA = 5  # as in yolov4.cfg
+
+Recipe = Literal["fast", "darknet"]
+Fresh = Collection[int] | None
 
 
 def require_adaptable(network: Network) -> None:
@@ -35,29 +44,30 @@ def require_adaptable(network: Network) -> None:
 
 
 def fitted_cfg(
-    network: Network, samples: Samples, classes: int, *, pretrained: bool, seed: int, overrides: Overrides
+    network: Network, samples: Samples, classes: int, recipe: Recipe, *, fresh: Fresh, seed: int, overrides: Overrides
 ) -> str:
-    """The text of the network's cfg, with the classes, anchors, batch and schedule that suit a dataset.
+    """The text of the network's cfg, with the classes, anchors and way of training that suit a dataset.
 
     Args:
         network: The model to start from, with `overrides` applied.
         samples: The training images.
         classes: Their number of classes.
-        pretrained: Whether training will start from weights.
+        recipe: "fast", or "darknet" for only such keys as Darknet itself can follow.
+        fresh: The layers that the starting weights do not cover, or None if training starts from no weights.
         seed: Of the anchors' k-means.
         overrides: The keys that the user set, which win.
     """
-    epochs = EPOCHS if pretrained else SCRATCH_EPOCHS
-    changes = {
-        **class_changes(network, samples, classes),
-        **_anchors(network, samples, seed),
-        **_schedule(network, epochs, len(samples), overrides),
-        **_scales(network),
-        **overrides,
-    }
+    if recipe == "fast":
+        training = _fast_changes(network, samples, classes, fresh, overrides)
+    else:
+        training = _darknet_changes(network, len(samples), fresh is not None, overrides)
+    changes = {**class_changes(network, samples, classes), **training}
+    fitted = _with_changes(network, {**changes, **overrides})
+    changes |= _anchors(fitted, samples, seed) | _delta_limits(fitted)
+    changes = {key: value for key, value in changes.items() if key not in overrides} | dict(overrides)  # the last wins
     model = " ".join(network.config.path.name.split())
     return (
-        f"# Made by `darknet-py new` from {model}, with new classes, filters, anchors, batch and schedule.\n"
+        f"# Made by `darknet-py new` from {model}, with the {recipe} recipe, and new classes, filters and anchors.\n"
         f"# The comments below are that file's.\n\n{network.config.edited(changes)}"
     )
 
@@ -68,14 +78,28 @@ def made_from(text: str) -> str | None:
     return base_name(found[1]) if found else None
 
 
+def recipe_of(network: Network) -> Recipe:
+    """The recipe that a cfg follows."""
+    return "fast" if network.options.adamw else "darknet"
+
+
+def _with_changes(network: Network, changes: Overrides) -> Network:
+    return Network(parse(network.config.edited(changes), network.config.path), network.dialect.name)
+
+
 def class_changes(network: Network, samples: Samples, classes: int) -> Changes:
     """The keys that depend on the number of classes."""
     changes: Changes = dict(class_overrides(network, classes))
+    counts = _box_counts(samples, classes)
+    counters = fast_recipe.softened(counts) if recipe_of(network) == "fast" else counts.tolist()
     for head in network.box_heads:
         if "counters_per_class" in head.section.entries:
-            counts = np.bincount(samples.rows[:, 0].astype(int), minlength=classes)
-            changes[f"{head.index}.counters_per_class"] = counts.tolist()
+            changes[f"{head.index}.counters_per_class"] = counters
     return changes
+
+
+def _box_counts(samples: Samples, classes: int) -> np.ndarray:
+    return np.bincount(samples.rows[:, 0].astype(int), minlength=classes)
 
 
 def _anchors(network: Network, samples: Samples, seed: int) -> Changes:
@@ -109,29 +133,83 @@ def _scales(network: Network) -> Changes:
     return {f"{head.index}.random": 0 for head in resizing}
 
 
-def _schedule(network: Network, epochs: int, images: int, overrides: Overrides) -> Changes:
-    """The batch, and a rate that warms up and then falls twice. They follow a batch or length that the user set."""
+def _delta_limits(network: Network) -> Changes:
+    """Bound the box deltas of the IoU losses, which grow with the exponential of a predicted size.
+
+    The same key bounds the weight that `counters_per_class` gives a rare class.
+    """
+    unbounded = [
+        head
+        for head in network.box_heads
+        if isinstance(head, Yolo) and math.isinf(head.options.max_delta)
+        if head.options.iou_loss != "mse" or head.options.counters_per_class
+    ]
+    return {f"{head.index}.max_delta": MAX_DELTA for head in unbounded}
+
+
+def _fast_changes(network: Network, samples: Samples, classes: int, fresh: Fresh, overrides: Overrides) -> Changes:
+    """The fast recipe. Its length follows a size or a batch that the user set."""
+    net = network.options
+    images = len(samples)
+    pretrained = fresh is not None
+    size_is_settled = {"net.width", "net.height", "net.tile"} & overrides.keys()
+    size = {} if size_is_settled else fast_recipe.input_size(network, samples)
+    resized = _with_changes(network, size)
+    area = resized.options.width * resized.options.height / (net.width * net.height)
+
+    batch = net.batch if "net.batch" in overrides else fast_recipe.batch(images)
+    iterations = _iterations(net, fast_recipe.images_to_see(images, area, pretrained) / batch, overrides)
+    return {
+        **size,
+        **_batch(resized, batch),
+        **fast_recipe.optimiser(pretrained),
+        **length_changes(iterations, "fast"),
+        **({} if fresh is None else fast_recipe.freezing(network, images, fresh)),
+        **fast_recipe.augmentation(network, epochs=iterations * batch / images),
+        **fast_recipe.heads(network, _box_counts(samples, classes)),
+    }
+
+
+def _darknet_changes(network: Network, images: int, pretrained: bool, overrides: Overrides) -> Changes:
+    """SGD, with a rate that warms up and then falls twice. It follows a batch or length that the user set."""
     net = network.options
     batch = 16 if images < 2000 else 64
     if "net.batch" in overrides:
         batch = net.batch
-    iterations = 100 * math.ceil(max(epochs * images, LEAST_IMAGES) / batch / 100)
-    if "net.max_batches" in overrides:
-        iterations = net.max_batches
-    outputs_per_image = sum(layer.shape.size for layer in network.context.layers)
-    most_per_pass = min(max(MINI_BATCH_OUTPUTS // outputs_per_image, 2), 16)
-    mini_batch = max(size for size in range(1, most_per_pass + 1) if batch % size == 0)
+    epochs = EPOCHS if pretrained else SCRATCH_EPOCHS
+    iterations = _iterations(net, max(epochs * images, LEAST_IMAGES) / batch, overrides)
     highest_rate = 0.001
     if any(isinstance(head, Yolo) for head in network.heads):
         # These add up many matches for each box, and on crowded images a small batch diverges at the full rate.
         highest_rate *= min(batch / 64, 1)
     return {
-        "net.batch": batch,
-        "net.subdivisions": batch // mini_batch,
+        **_batch(network, batch),
         "net.learning_rate": np.format_float_positional(min(net.learning_rate, highest_rate), precision=8),
-        "net.burn_in": min(max(iterations // 10, 100), 1000, iterations // 2),
-        "net.max_batches": iterations,
         "net.policy": "steps",
-        "net.steps": [iterations * 8 // 10, iterations * 9 // 10],
         "net.scales": [0.1, 0.1],
+        **length_changes(iterations, "darknet"),
+        **_scales(network),
+    }
+
+
+def _iterations(net: NetOptions, wanted: float, overrides: Overrides) -> int:
+    return net.max_batches if "net.max_batches" in overrides else 100 * math.ceil(wanted / 100)
+
+
+def _batch(network: Network, batch: int) -> Changes:
+    """The batch, in as few passes as memory is likely to allow."""
+    outputs_per_image = sum(layer.shape.size for layer in network.context.layers)
+    most_per_pass = min(max(MINI_BATCH_OUTPUTS // outputs_per_image, 2), 16)
+    mini_batch = max(size for size in range(1, most_per_pass + 1) if batch % size == 0)
+    return {"net.batch": batch, "net.subdivisions": batch // mini_batch}
+
+
+def length_changes(iterations: int, recipe: Recipe) -> Changes:
+    """The keys that depend on the length of the run."""
+    if recipe == "fast":
+        return {"net.max_batches": iterations, "net.burn_in": min(FAST_BURN_IN, iterations // 5)}
+    return {
+        "net.max_batches": iterations,
+        "net.burn_in": min(max(iterations // 10, 100), 1000, iterations // 2),
+        "net.steps": [iterations * 8 // 10, iterations * 9 // 10],
     }

@@ -3,6 +3,7 @@
 The dataset's rules are in `samples` and `validation`.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 
 from darknet_py import official
@@ -78,6 +79,19 @@ def first_trained_layer(network: Network) -> int:
         if layer.options.train_only_bn:
             first = max(first, layer.index + 1)
     return first
+
+
+def check_frozen_layers(network: Network, fresh: Collection[int]) -> None:
+    """Refuse to let `freeze=1` keep any of the `fresh` layers at its random starting values."""
+    frozen = network.context.layers[: execution.frozen(network.context)]
+    untrained = [layer for layer in frozen if layer.index in fresh and layer.stored()]
+    if network.options.freeze and untrained:
+        last = frozen[-1]
+        message = (
+            f"layers 0 to {last.index} are frozen, but no weights were given for layer {untrained[0].index}. Name the "
+            f"weights to start from after the cfg, or train every layer with --set {last.index}.stopbackward=0."
+        )
+        raise last.section.error(message, "stopbackward")
 
 
 def _check_something_learns(network: Network, report: Report) -> None:

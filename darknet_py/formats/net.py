@@ -11,6 +11,7 @@ from darknet_py.formats.options import (
     Count,
     Factor,
     OneOf,
+    Ours,
     Pjreddie,
     Positive,
     Range,
@@ -82,6 +83,14 @@ class NetOptions:
     mosaic_bound: AlexeyAB[TrainingOnly[bool]] = False
     label_smooth_eps: AlexeyAB[TrainingOnly[Share]] = 0
     resize_step: AlexeyAB[TrainingOnly[Positive]] = 32
+
+    # The keys of the fast recipe
+    adamw: Ours[TrainingOnly[bool]] = False
+    adamw_decay: Ours[TrainingOnly[Amount]] = 0.05
+    bn_momentum: Ours[TrainingOnly[Share]] = 0.01  # the share of each pass in batch norm's rolling statistics
+    freeze: Ours[TrainingOnly[bool]] = False
+    head_prior: Ours[TrainingOnly[bool | None]] = None  # only in fine-tuning
+    shuffle: Ours[TrainingOnly[bool]] = False
 
     loss_scale: AlexeyAB[Unused[float]] = 1  # guards float16, which training here does not use
     max_chart_loss: AlexeyAB[Unused[float]] = 20

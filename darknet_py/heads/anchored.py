@@ -1,5 +1,6 @@
 """What [region], [yolo] and [Gaussian_yolo] share: a grid of cells, each with one predictor per anchor."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from darknet_py.layers import Shape
 from darknet_py.notices import notice
 
 DEFAULT_SIDE = 0.5  # of an anchor that the cfg does not give
+OBJECTNESS_PRIOR = -4.0  # the logit of 1.8%, since nearly every predictor is background (Lin et al., 2017)
 FLOAT_TABLES = ("anchors", "multipliers")
 
 
@@ -98,6 +100,13 @@ class AnchoredHead(BoxHead):
         for name, table in tables.items():
             setattr(self, name, table.to(self.own.device))
         return self
+
+    def prior(self) -> Tensor:
+        entries = torch.zeros(self.entries)  # the anchor, in the middle of its cell
+        entries[self.coordinates] = OBJECTNESS_PRIOR
+        # The logit of 1 / classes. A softmax does not mind the shift.
+        entries[self.coordinates + 1 :] = -math.log(max(self.classes - 1, 1))
+        return entries.repeat(len(self.mask))
 
     def rows(self, x: Tensor) -> Tensor:
         """Rearrange the (N, C, H, W) input as (N, predictors, entries)."""

@@ -89,6 +89,10 @@ class BoxHead(Head):
         """The exponent of the distance that NMS takes off the IoU, if it does."""
         return None
 
+    def prior(self) -> Tensor:
+        """The input that says "probably background, with a box of the usual size": one value for each channel."""
+        raise NotImplementedError
+
     def decode(self, x: Tensor, size: tuple[int, int]) -> Predictions:
         """Decode the head's input.
 

@@ -12,6 +12,7 @@ from darknet_py.heads.truths import Targets, first, mean, one_hot
 from darknet_py.layers import Shape
 
 RANDOM_IMAGES = 64000  # until then, `random` makes any predictor responsible
+USUAL_SIDE = 0.25  # of a box, relative to the image. It stands in for an anchor.
 SMALL_AREA = 0.1  # `forced` gives boxes below this share of the image to predictor 1, and the others to predictor 0
 
 
@@ -49,6 +50,15 @@ class Detection(BoxHead, section="detection"):
                 "classes",
             )
         return Shape(needed, 1, 1)
+
+    def prior(self) -> Tensor:
+        options = self.options
+        cells = options.side**2
+        side = USUAL_SIDE**0.5 if options.sqrt else USUAL_SIDE
+        classes = torch.full([cells * options.classes], 1 / options.classes)
+        confidences = torch.zeros(cells * options.num)
+        boxes = torch.tensor([0.5, 0.5, side, side]).repeat(cells * options.num)
+        return torch.cat([classes, confidences, boxes])
 
     def parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Activated classes, confidences and raw boxes, each with one row per cell of the mini-batch."""

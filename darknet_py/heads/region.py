@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, iou, size_iou
-from darknet_py.formats.options import AlexeyAB, Pjreddie, Range, Refused, TrainingOnly, Unused
+from darknet_py.formats.options import AlexeyAB, Count, Ours, Pjreddie, Range, Refused, TrainingOnly, Unused
 from darknet_py.heads.anchored import AnchoredHead, best_overlap, best_truth, overlaps
 from darknet_py.heads.base import Lesson, Predictions, cell_of, focal_factor, scaled_sizes, small_box_factor
 from darknet_py.heads.softmax import read_wordtree
 from darknet_py.heads.truths import Targets, Truths, first, mean, one_hot, overwrite
 from darknet_py.layers import Shape
 
-PRIOR_IMAGES = 12800  # until then every predictor is drawn towards its anchor
 PRIOR_SCALE = 0.01
 
 
@@ -35,6 +34,7 @@ class Region(AnchoredHead, section="region"):
         class_scale: TrainingOnly[float] = 1
         classfix: Annotated[int, Range(-1, 2)] = 0
         focal_loss: AlexeyAB[TrainingOnly[bool]] = False
+        anchor_images: Ours[TrainingOnly[Count]] = 12800  # until then every predictor is drawn towards its anchor
         absolute: Unused[int] = 0
         log: Unused[int] = 0
         sqrt: Unused[int] = 0
@@ -65,6 +65,13 @@ class Region(AnchoredHead, section="region"):
         if self.options.softmax:
             return logits.softmax(-1)
         return logits.sigmoid() if self.independent_classes else logits
+
+    def prior(self) -> Tensor:
+        prior = super().prior()
+        classes_are_activated = self.tree or self.options.softmax or self.independent_classes
+        if not classes_are_activated:
+            prior.view(-1, self.entries)[:, 5:] = 1 / self.classes
+        return prior
 
     def forward(self, x: Tensor) -> Tensor:
         offsets, sizes, objectness, logits = self.rows(x).split([2, 2, 1, self.classes], -1)
@@ -104,7 +111,7 @@ class Region(AnchoredHead, section="region"):
         delta = torch.zeros_like(rows)
 
         self._background_deltas(delta, rows, objectness, boxes, truths)
-        if self.context.seen < PRIOR_IMAGES:
+        if self.context.seen < options.anchor_images:
             delta[:, :2] = PRIOR_SCALE * (0.5 - predicted[:, :2])
             delta[:, 2:4] = -PRIOR_SCALE * predicted[:, 2:4]
 

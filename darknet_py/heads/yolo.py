@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from darknet_py.boxes import corners, giou, iou, size_iou
-from darknet_py.formats.options import AlexeyAB, Amount, Count, Share, TrainingOnly, Untrainable, Unused
+from darknet_py.formats.options import AlexeyAB, Amount, Count, Ours, Share, TrainingOnly, Untrainable, Unused
 from darknet_py.heads.anchored import AnchoredHead, best_overlap, best_truth, overlaps
 from darknet_py.heads.base import Lesson, Predictions, cell_of, focal_factor, scaled_sizes, small_box_factor
 from darknet_py.heads.iou_rules import iou_direction, size_likeness
 from darknet_py.heads.truths import Targets, Truths, first, mean, one_hot, overwrite
 from darknet_py.layers import Shape
 
+NEIGHBOUR_REACH = 2  # the scale_x_y at which offsets run from −0.5 to 1.5
 FAVOURED_CLASS = 0.25  # AlexeyAB's ignore_thresh spares only predictors with a class probability above this
 
 
@@ -63,6 +64,8 @@ class Yolo(AnchoredHead, section="yolo"):
         show_details: AlexeyAB[TrainingOnly[bool]] = True
         nms_kind: AlexeyAB[Literal["default", "greedynms", "diounms", "cornersnms"]] = "default"
         beta_nms: AlexeyAB[Amount] = 0.6
+        neighbours: Ours[TrainingOnly[bool]] = False  # the two cells nearest to a truth's own learn it too
+        rescore: Ours[TrainingOnly[bool]] = False  # objectness learns the box's IoU, as in [region]
         track_history_size: AlexeyAB[Unused[int]] = 5
         sim_thresh: AlexeyAB[Unused[float]] = 0.8
         dets_for_track: AlexeyAB[Unused[int]] = 1
@@ -97,6 +100,9 @@ class Yolo(AnchoredHead, section="yolo"):
         elif counters:
             self.refuse_training(f"counters_per_class needs {self.classes} counts, one a class.", "counters_per_class")
         self.register_buffer("multipliers", multipliers, persistent=False)
+        if self.options.neighbours and self.options.scale_x_y < NEIGHBOUR_REACH:
+            message = f"neighbours=1 needs scale_x_y={NEIGHBOUR_REACH}, so that a cell can predict a centre beside it."
+            self.refuse_training(message, "neighbours")
 
     def widened(self, offsets: Tensor) -> Tensor:
         """Stretch offsets from 0 to 1 about their middle by `scale_x_y`, so that a centre can reach a cell's edge."""
@@ -139,7 +145,11 @@ class Yolo(AnchoredHead, section="yolo"):
             self._overlap_deltas(state, overlaps(boxes, truths), truths, len(x))
 
         matches = self._assign(state, truths)
-        object_delta = self.multipliers[matches.label] * options.obj_normalizer * (1 - objectness[matches.slot])
+        if options.neighbours:
+            matches = self._with_neighbours(state, matches)
+        object_target = iou(corners(state.boxes[matches.slot]), corners(matches.box)) if options.rescore else 1
+        object_error = object_target - objectness[matches.slot]
+        object_delta = self.multipliers[matches.label] * options.obj_normalizer * object_error
         sets_objectness = self._sets_objectness(state, matches)
         overwrite(delta[:, at_objectness, None], matches.slot, object_delta[:, None], sets_objectness[:, None])
         self._class_deltas(state, matches)
@@ -263,6 +273,27 @@ class Yolo(AnchoredHead, section="yolo"):
         label = self.mapped(truths.label)[:, None].expand(-1, count)
         box = truths.box[:, None].expand(-1, count, -1)
         return Matches(slot.flatten(), active.flatten(), label.flatten(), box.flatten(0, 1))
+
+    def _with_neighbours(self, state: State, matches: Matches) -> Matches:
+        """Repeat each match in the nearer cell beside its own, and in the nearer one above or below, as YOLOv5 does.
+
+        A predictor then learns one truth only, and by preference one of its own cell.
+        """
+        columns, rows = state.grid
+        count = len(self.mask)
+        cell, offsets = cell_of(self._anchor_point(matches.box), columns, rows)
+        across, down = torch.where(offsets < 0.5, -1, 1).unbind(1)
+        column = cell % columns + across
+        row = cell // columns + down
+        has_column = (column >= 0) & (column < columns)
+        has_row = (row >= 0) & (row < rows)
+
+        beside = matches.slot + across.where(has_column, 0) * count
+        above_or_below = matches.slot + down.where(has_row, 0) * count * columns
+        slot = torch.cat([matches.slot, beside, above_or_below])
+        active = torch.cat([matches.active, matches.active & has_column, matches.active & has_row])
+        active &= first(slot, len(state.delta), active)
+        return Matches(slot, active, matches.label.repeat(3), matches.box.repeat(3, 1))
 
     def _class_deltas(self, state: State, matches: Matches) -> None:
         """The first truth of a slot writes every class. Later ones only raise their own."""

@@ -7,7 +7,6 @@ from darknet_py.layers import kernels
 from darknet_py.layers.base import Layer, Shape
 
 EPSILON = 1e-5
-MOMENTUM = 0.01
 
 
 class Normalised(Layer):
@@ -41,15 +40,22 @@ class Normalised(Layer):
             return F.batch_norm(x, self.mean, self.variance, self.scale, shift, eps=EPSILON)
         if x.numel() == x.shape[1]:
             raise self.error("batch_normalize needs more than one value per channel. Raise batch / subdivisions.")
-        return kernels.batch_norm(x, self.mean, self.variance, self.scale, shift, MOMENTUM, EPSILON)
+        momentum = self.context.net.bn_momentum
+        return kernels.batch_norm(x, self.mean, self.variance, self.scale, shift, momentum, EPSILON)
+
+    def with_normalisation(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the weight and the bias that do the work of `weight` and of the rolling statistics together."""
+        if self.scale is None:
+            return weight, self.bias
+        factor = self.scale / (self.variance + EPSILON).sqrt()
+        per_filter = (-1,) + (1,) * (weight.ndim - 1)
+        return weight * factor.view(per_filter), self.bias - factor * self.mean
 
     def folded(self, weight: Tensor) -> nn.Parameter:
         """`weight` with the normalisation multiplied in. The bias takes the rest of it."""
+        weight, bias = self.with_normalisation(weight)
         if self.scale is not None:
-            factor = self.scale / (self.variance + EPSILON).sqrt()
-            per_filter = (-1,) + (1,) * (weight.ndim - 1)
-            weight = weight * factor.view(per_filter)
-            self.bias = nn.Parameter(self.bias - factor * self.mean)
+            self.bias = nn.Parameter(bias)
             self.scale = None
         return nn.Parameter(weight)
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 from darknet_py.formats.options import AlexeyAB, Count, Positive, Refused, Untrainable, Unused
@@ -143,11 +144,16 @@ class Convolutional(Normalised, section="convolutional"):
 
     def linear(self, x: Tensor) -> Tensor:
         """Everything before the activation."""
+        is_frozen = self.context.delta_scale is not None and not (self.training or torch.is_grad_enabled())
+        if self.scale is None or is_frozen:
+            # Folding anew in each pass costs far less than normalising the output, and leaves no copy to go stale.
+            return self._convolve(x, *self.with_normalisation(self.weight))
+        return self.normalise(self._convolve(x, self.weight, None), self.bias)
+
+    def _convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         options = self.options
-        bias = self.bias if self.scale is None else None  # otherwise it is batch norm's shift
         padding = options.margin * options.spacing
-        y = kernels.conv2d(x, self.weight, bias, options.window_strides, padding, options.spacing, options.groups)
-        return y if self.scale is None else self.normalise(y, self.bias)
+        return kernels.conv2d(x, weight, bias, options.window_strides, padding, options.spacing, options.groups)
 
     @property
     def flops(self) -> int:

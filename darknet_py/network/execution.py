@@ -33,7 +33,7 @@ def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, 
         inputs = [outputs[source] for source in layer.sources]
         # torch.export records every change of the grad mode, even one to the same mode, and is slow to remove them.
         with torch.no_grad() if grad_enabled and index in stopped else nullcontext():
-            if not stopped and index not in wanted and _can_pool_first(layer, readers[index]):
+            if index not in wanted and _can_pool_first(layer, readers[index], stopped):
                 pool = readers[index][0]
                 outputs[pool.index] = layer(*inputs, pool=pool)
             else:
@@ -47,16 +47,18 @@ def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, 
     return outputs
 
 
-def _can_pool_first(layer: Layer, readers: list[Layer]) -> bool:
+def _can_pool_first(layer: Layer, readers: list[Layer], stopped: set[int]) -> bool:
     """Whether the max pool after a convolution may go before its activation, with nobody able to tell.
 
     A maximum commutes with a rising activation, which then has a quarter of the work, forward and backward.
     """
-    if not (layer.training and isinstance(layer, Convolutional) and len(readers) == 1):
+    in_training = layer.training or layer.context.delta_scale is not None  # a frozen layer is in eval mode
+    if not (in_training and isinstance(layer, Convolutional) and len(readers) == 1):
         return False
     pool = readers[0]
     return (
         isinstance(pool, MaxPool)
+        and (layer.index in stopped) == (pool.index in stopped)
         and layer.options.activation == "leaky"
         and not (layer.options.antialiasing or pool.options.antialiasing)
         and _is_stock(layer, Convolutional)
@@ -95,9 +97,12 @@ def blocked(context: Context) -> set[int]:
 
 def frozen(context: Context) -> int:
     """Return how many layers at the start never change: their weights do not decay, nor do their statistics move."""
-    if not context.dialect.timed_freezing:
+    stops = [layer.index for layer in context.layers if layer.options.stopbackward == 1]
+    if not stops:
         return 0
-    return max((layer.index for layer in context.layers if layer.options.stopbackward == 1), default=0)
+    if context.net.freeze:
+        return stops[-1] + 1
+    return stops[-1] if context.dialect.timed_freezing else 0
 
 
 def has_idle_weights(context: Context) -> bool:

@@ -98,6 +98,17 @@ def has_negative_variance(layer: Layer, arrays: Iterable[Tensor], file: WeightsF
     return False
 
 
+class WeightsSizeError(DarknetError):
+    """A weights file whose size does not fit the cfg. Its text ends by pointing to `check`, and `finding` does not."""
+
+    @property
+    def finding(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return f"{self.finding} `darknet-py check` can say whether another class count fits."
+
+
 def image_convolution(layers: Sequence[Layer]) -> Convolutional | None:
     """Return the convolution whose filters have the image's channels, if the first weights are such a one's."""
     for layer in layers:
@@ -135,7 +146,7 @@ def _check_size(layers: Sequence[Layer], file: WeightsFile, ends: list[int], cfg
         notice(message, "unused-weights", Place(file.path))
         return
     cause = _cause(layers, file, ends)
-    raise DarknetError(f"{file.path}: {cfg} needs {needed:,} bytes, but this file has {file.size:,}. {cause}")
+    raise WeightsSizeError(f"{file.path}: {cfg} needs {needed:,} bytes, but this file has {file.size:,}. {cause}")
 
 
 def _cause(layers: Sequence[Layer], file: WeightsFile, ends: list[int]) -> str:
@@ -149,11 +160,11 @@ def _cause(layers: Sequence[Layer], file: WeightsFile, ends: list[int]) -> str:
             return f"Its size fits channels={other}, but the cfg has channels={channels}. Set channels={other} there."
 
     if file.floats > ends[-1]:
-        cause = "It is too long: it belongs to another cfg or class count. `darknet-py check` can say which."
+        cause = "It is too long: it belongs to another cfg or class count."
     else:
         cause = (
             f"It ends inside layer {unfilled}: it is cut short, or belongs to another cfg or class count. "
-            "Download it again, or run `darknet-py check`."
+            "Download it again."
         )
     other_width = file.with_other_header_size()
     if other_width.floats in ends:

@@ -1,4 +1,4 @@
-"""Darknet's update, on torch's fused SGD and Adam: decay, per-layer rates, freezing, clipping and EMA."""
+"""Darknet's update, on torch's fused SGD, Adam and AdamW: decay, per-layer rates, freezing, clipping and EMA."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from darknet_py._utils.torch_internals import foreach_copy_, foreach_lerp_, step_unless
 from darknet_py.datasets.trainable import first_trained_layer
+from darknet_py.formats.net import NetOptions
 from darknet_py.layers.convolutional import Convolutional
 from darknet_py.network import Network
 
@@ -24,7 +25,7 @@ class Optimiser:
         net = network.options
         groups = _parameter_groups(network)
         self.parameters: list[Tensor] = [parameter for group in groups for parameter in group["params"]]
-        self.torch_optimiser = _adam(network, groups) if net.adam else _sgd(network, groups)
+        self.torch_optimiser = _adam(network, groups) if net.adam or net.adamw else _sgd(network, groups)
 
         convolutions = [layer for layer in network.context.layers if isinstance(layer, Convolutional)]
         self.clipped: list[tuple[Tensor, float]] = []
@@ -129,14 +130,21 @@ def _parameter_groups(network: Network) -> list[dict[str, Any]]:
         parameter.requires_grad_(layer.index >= first_trained)
         if not parameter.requires_grad:
             continue
-        decays = net.adam or any(parameter is weight for weight in layer.decaying())
+        is_filter = any(parameter is weight for weight in layer.decaying())
         settings = _GroupSettings(
             rate_factor=layer.options.learning_rate,
-            weight_decay=net.decay if decays else 0.0,
+            weight_decay=_decay(net, is_filter),
             first_iteration=max(layer.options.dont_update + 1, layer.options.burnin_update * net.burn_in),
         )
         groups[settings].append(parameter)
     return [{"params": parameters, **settings._asdict()} for settings, parameters in groups.items()]
+
+
+def _decay(net: NetOptions, is_filter: bool) -> float:
+    """The weight decay of a parameter. Only Darknet's Adam also applies it to biases and batch norm's scales."""
+    if net.adamw:
+        return net.adamw_decay if is_filter else 0.0
+    return net.decay if is_filter or net.adam else 0.0
 
 
 def _sgd(network: Network, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
@@ -152,7 +160,8 @@ def _adam(network: Network, groups: list[dict[str, Any]]) -> torch.optim.Optimiz
     net = network.options
     eps = network.dialect.adam_eps if net.eps is None else net.eps
     eps /= net.images_per_iteration  # Darknet does not divide Adam's gradient by the batch, which only eps can tell
-    optimiser = torch.optim.Adam(groups, betas=(net.B1, net.B2), eps=eps, fused=True)
+    kind = torch.optim.AdamW if net.adamw else torch.optim.Adam
+    optimiser = kind(groups, betas=(net.B1, net.B2), eps=eps, fused=True)
     for group in groups:
         for parameter in group["params"]:
             optimiser.state[parameter] = {

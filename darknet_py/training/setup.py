@@ -7,7 +7,7 @@ from typing import Literal
 from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.datasets.samples import Samples, read_samples
-from darknet_py.datasets.trainable import check_cfg, check_start, class_names
+from darknet_py.datasets.trainable import check_cfg, check_frozen_layers, check_start, class_names
 from darknet_py.datasets.validation import read_validation
 from darknet_py.dialect import DialectName, Fit
 from darknet_py.formats.cfg import Overrides, read_cfg
@@ -15,7 +15,7 @@ from darknet_py.formats.data import Data, read_data
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.network import Network
 from darknet_py.notices import notice
-from darknet_py.transfer import load_for_training
+from darknet_py.transfer import load_for_training, start_at_prior
 
 Precision = Literal["fp32", "bf16", "fp16"]
 
@@ -68,7 +68,7 @@ class TrainingSetup:
         if weights:
             _load_weights(network, weights)
         else:
-            network.initialise()
+            _initialise(network)
         if settings.clear:
             network.seen = 0
         network.trained_fit = fit_named(settings.fit, detector=True) if settings.fit else network.training_fit
@@ -83,7 +83,16 @@ class TrainingSetup:
             network.trained_fit, _ = network.fit_rule.choose(network.dialect, network.header.version, size)
 
 
+def _initialise(network: Network) -> None:
+    every_layer = range(len(network.layers))
+    check_frozen_layers(network, every_layer)
+    network.initialise()
+    if network.options.head_prior:
+        start_at_prior(network, every_layer)
+
+
 def _load_weights(network: Network, weights: Path) -> None:
     fresh = load_for_training(network, weights)
+    check_frozen_layers(network, fresh)
     if fresh:
         notice(f"{weights} is loaded. These layers start fresh: {', '.join(map(str, fresh))}.", "fresh-layers")

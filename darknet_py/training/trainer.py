@@ -18,7 +18,7 @@ from darknet_py._utils import devices
 from darknet_py._utils.torch_internals import foreach_copy_, foreach_norm
 from darknet_py.errors import DarknetError
 from darknet_py.heads import Head
-from darknet_py.layers.batchnorm import MOMENTUM, Normalised
+from darknet_py.layers.batchnorm import Normalised
 from darknet_py.network import Network, execution
 from darknet_py.training import schedule
 from darknet_py.training.data.loader import MiniBatch
@@ -232,7 +232,7 @@ class Trainer:
         the result of running all passes in order.
         """
         passes = len(self.parts) * self.mini_batch // self.micro_batch
-        decay = totals.new_full([1], (1 - MOMENTUM) ** passes)
+        decay = totals.new_full([1], (1 - self.network.options.bn_momentum) ** passes)
         gain = new_stats - decay * old_stats
         mine = torch.cat([totals, decay, gain])
         rows = [torch.empty_like(mine) for _ in range(self.world.world_size)]

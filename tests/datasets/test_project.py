@@ -15,7 +15,7 @@ from support.helpers import model_files, run, write
 
 
 def test_bccd_becomes_a_yolov2_tiny_project_with_no_download(shared):
-    out = run("new", shared / "data/bccd", "--from", "tiny-yolo", "--out", "p").out
+    out = run("new", shared / "data/bccd", "--from", "tiny-yolo", "--recipe", "darknet", "--out", "p").out
     assert "darknet-py detector train p/obj.data p/obj.cfg yolov2-tiny -map\n" in out
     network = Network(read_cfg("p/obj.cfg"))
     net = network.options
@@ -33,7 +33,7 @@ def test_the_printed_commands_train_score_and_export(shared):
     out = run("new", shared / "data/yolo-mark", "--from", cfg, "--out", "it's mine", *small).out
     train, score, export = (shlex.split(line)[1:] for line in out.splitlines() if line.startswith("  darknet-py"))
     network = Network(read_cfg(train[3]))
-    assert (network.options.burn_in, network.box_heads[0].options.random) == (1, 0)
+    assert (network.options.burn_in, network.box_heads[0].options.random) == (0, 0)
     assert "was trained for classes=20" in run(*train).err
     assert "mean average precision" in run(*score).out
     run(*export)
@@ -41,7 +41,7 @@ def test_the_printed_commands_train_score_and_export(shared):
 
 
 def test_weights_that_fit_whole_start_the_schedule_again(shared):
-    project = new_project(shared / "data/coco-80", model_files(shared, "yolo-fastest-coco")[0])
+    project = new_project(shared / "data/coco-80", model_files(shared, "yolo-fastest-coco")[0], recipe="darknet")
     assert (project.cfg, project.classes) == (Path("coco-80-yolo-fastest-coco/obj.cfg"), 80)
     assert Network(read_cfg(project.cfg)).options.learning_rate == 0.00025
     assert project.commands["train"].endswith("yolo-fastest-coco.weights -map -clear")
@@ -50,7 +50,7 @@ def test_weights_that_fit_whole_start_the_schedule_again(shared):
 def test_every_anchor_gets_a_head(shared):
     cfg = shared / "originals/alexeyab/cfg/yolov4-tiny.cfg"  # whose masks leave anchor 0 out
     counted = write("my.cfg", read_cfg(cfg).edited({"yolo.counters_per_class": [1] * 80}))
-    project = new_project(shared / "data/yolo-mark", counted)
+    project = new_project(shared / "data/yolo-mark", counted, recipe="darknet")
     coarse, fine = Network(read_cfg(project.cfg)).box_heads
     assert (project.weights, coarse.mask, fine.mask) == (None, (3, 4, 5), (0, 1, 2))
     assert coarse.anchors.prod(1).diff().min() >= 0

@@ -1,16 +1,14 @@
 """The check of the weights that training would start from."""
 
-import re
 from pathlib import Path
 
 from darknet_py.datasets.check.findings import Findings
-from darknet_py.datasets.trainable import class_flags
+from darknet_py.datasets.trainable import check_frozen_layers, class_flags
 from darknet_py.errors import DarknetError, Place
 from darknet_py.network import Network
+from darknet_py.network.weights_io import WeightsSizeError
 from darknet_py.notices import notice, redirect_notices
 from darknet_py.transfer import classes_that_fit, load_for_training
-
-ADVICE_TO_CHECK = r", or run `darknet-py check`| `darknet-py check` can say which\."
 
 
 def check_weights(network: Network, path: Path, findings: Findings) -> None:
@@ -28,11 +26,12 @@ def check_weights(network: Network, path: Path, findings: Findings) -> None:
 
     try:
         fresh = load_for_training(network, path)
-    except DarknetError as error:
-        message = re.sub(ADVICE_TO_CHECK, "", str(error))  # the user is running this very command
+    except WeightsSizeError as error:
+        message = error.finding  # the user is running this very command
         if classes is None:
             message += " No other class count fits it either."
         raise DarknetError(message, error.kind) from None
+    check_frozen_layers(network, fresh)
     if fresh:
         findings.facts.append(f"weights: a backbone to train from; layers from {fresh[0]} on start fresh")
     else:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 import cv2
@@ -18,6 +19,7 @@ from darknet_py.images.io import Size
 from darknet_py.network import Network
 from darknet_py.training.data.augment import Augmenter, Labelled, Sample, augmenter_for
 from darknet_py.training.data.image_cache import ImageFiles
+from darknet_py.training.schedule import generator
 
 
 class SampleSource:
@@ -42,9 +44,29 @@ class SampleSource:
 
         return self.augmenter(rng, draw, size)
 
+    def shuffled_index(self, seed: int, position: int) -> int:
+        """Return the image at this position of a run that goes through the data in epochs, each in a new order.
+
+        An epoch takes evenly spaced points along the weights, so with equal weights it has each image exactly once.
+        """
+        count = len(self.samples)
+        epoch, place = divmod(position, count)
+        order, offset = _epoch_order(seed, epoch, count)
+        return self._index_at((order[place] + offset) / count)
+
     def _random_index(self, rng: random.Random) -> int:
-        point = rng.random() * self.cumulative_weights[-1]
-        return int(self.cumulative_weights.searchsorted(point))
+        return self._index_at(rng.random())
+
+    def _index_at(self, share: float) -> int:
+        """The image that lies this share of the way along the weights."""
+        return int(self.cumulative_weights.searchsorted(share * self.cumulative_weights[-1]))
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> tuple[list[int], float]:
+    """The numbers below `count` in a random order, and a random offset from 0 to 1."""
+    rng = generator(seed, "epoch", epoch)
+    return rng.sample(range(count), count), rng.random()
 
 
 class Dataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):

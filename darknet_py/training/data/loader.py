@@ -66,7 +66,7 @@ class MiniBatch(NamedTuple):
 
 
 class MiniBatches(Dataset[MiniBatch | DarknetError]):
-    """Makes the mini-batch that a `BatchRequest` names. As in Darknet, there are no epochs."""
+    """Makes the mini-batch that a `BatchRequest` names. As in Darknet, there are no epochs, unless `shuffle=1`."""
 
     def __init__(self, source: SampleSource, seed: int, jitter_on_device: bool = False) -> None:
         self.source = source
@@ -83,7 +83,7 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
         jitters = []
         for index in range(request.images):
             try:
-                sample = self.source.augmented(rng, request.size)
+                sample = self.source.augmented(rng, request.size, self._shuffled_index(request, index))
             except DarknetError as error:
                 return error
             if not self.jitter_on_device:
@@ -93,6 +93,14 @@ class MiniBatches(Dataset[MiniBatch | DarknetError]):
             jitters.append(sample.jitter)
         pending_jitters = torch.tensor(jitters) if self.jitter_on_device else None
         return MiniBatch(torch.from_numpy(pixels), batch_truths(labels), pending_jitters, augmenter.saturates)
+
+    def _shuffled_index(self, request: BatchRequest, place: int) -> int | None:
+        """With `shuffle=1`, the image for this place in the mini-batch."""
+        net = self.source.augmenter.net
+        if not net.shuffle:
+            return None
+        position = (request.iteration - 1) * net.images_per_iteration + request.part * request.images + place
+        return self.source.shuffled_index(self.seed, position)
 
 
 def default_workers(device: torch.device, local_world_size: int) -> int:
