@@ -338,7 +338,11 @@ def test_a_project_from_0_1_1_keeps_a_class_that_was_renamed(older_project):
     assert read_names("out/obj.names") == ["Katze"]
 
 
-def test_a_project_from_0_1_1_opens_after_it_is_moved_with_its_dataset(older_project):
-    Path("new").mkdir(), shutil.move("src", "new"), shutil.move("out", "new")
+@pytest.mark.parametrize("keeps_original", [False, True])
+def test_a_project_from_0_1_1_is_moved_or_copied_with_its_dataset(older_project, keeps_original):
+    for folder in ("src", "out"):
+        shutil.copytree(folder, f"new/{folder}", symlinks=True)
+        if not keeps_original:
+            shutil.rmtree(folder)
     assert seen("new/out") == older_project
     assert originals("new/out/valid.txt") == ["new/src/JPEGImages/4.jpg"]

@@ -41,15 +41,18 @@ def _links(project: Path) -> Iterator[tuple[Path, Entry]]:
 
 
 def _target(link: Path, homes: list[str]) -> Path | None:
-    """The image that a link leads to, or led to before the project was moved from one of `homes` together with it."""
+    """The image that a link leads to, or its copy if that has come along with the project from one of `homes`."""
     if not link.is_symlink():
         return None
     target = normalised(link.parent / str(link.readlink()).removeprefix("\\\\?\\"))
-    if target.is_file():
-        return target
     project = link.parent.parent
-    carried = (normalised(project / relative(target, Path(home))) for home in homes)
-    return next((path for path in carried if path.is_file()), target)
+    for home in homes:
+        carried = normalised(project / relative(target, Path(home)))
+        if carried == target or not carried.is_file():
+            continue
+        if not target.is_file() or fingerprint(carried) == fingerprint(target):
+            return carried
+    return target
 
 
 def linked_images(project: Path) -> set[Path]:
