@@ -35,8 +35,18 @@ def _log_written(files: list[Path]) -> None:
     log.info(f"Wrote {named}.")
 
 
+def _sizes(ctx: click.Context, param: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    try:
+        return [int(size) for size in text.split(",")]
+    except ValueError:
+        raise click.BadParameter(f"write whole numbers with commas, as in 288,416,544, not '{text}'.") from None
+
+
 @command(
-    "detector map obj.data obj.cfg obj.weights",
+    "detector map obj.data obj.cfg obj.weights --report report",
+    "detector map cfg/voc.data yolov2-voc --sizes 288,352,416,480,544",
     "detector map cfg/voc.data yolov2-voc -points 11 --charts results",
     "detector map cfg/coco.data yolov2 --coco --annotations instances_val2017.json",
 )
@@ -44,6 +54,8 @@ def _log_written(files: list[Path]) -> None:
 @click.option("-thresh", type=SHARE, default=0.25, show_default=True, help="Confidence for TP, FP and F1; not for AP.")
 @click.option("-iou_thresh", type=SHARE, default=0.5, show_default=True, help="The overlap that makes a match.")
 @click.option("-points", default=0, show_default=True, help="Recall points: 0 for all, 11 for VOC 2007.")
+@click.option("--report", metavar="FOLDER", help="Write a page there that shows what the detector gets wrong.")
+@click.option("--sizes", metavar="288,416,...", callback=_sizes, help="Add mAP and speed at these input sizes.")
 @click.option("--charts", metavar="FOLDER", help="Draw precision-recall curves and a confusion matrix there.")
 @click.option("--coco", is_flag=True, help="Give COCO's AP@[.5:.95] and its other figures instead.")
 @click.option("--annotations", metavar="FILE", help="--coco, against this COCO json and not the labels.")
@@ -56,6 +68,8 @@ def detector_map(
     thresh: float,
     iou_thresh: float,
     points: int,
+    report: str | None,
+    sizes: list[int] | None,
     charts: str | None,
     coco: bool,
     annotations: str | None,
@@ -72,8 +86,13 @@ def detector_map(
         return
 
     detector, options = _load(data, cfg, weights, model)
-    result = evaluate(detector, options, iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier)
+    result = evaluate(
+        detector, options, iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier, report=report, sizes=sizes
+    )
     click.echo(result)
+    click.echo(f"\n{result.f1_curves}", err=True)  # standard output holds Darknet's lines alone, for scripts
+    if result.sizes:
+        click.echo(f"\n{result.sizes}")
     has_truths = result.truths > 0
     if not has_truths.all():
         message = (
@@ -85,11 +104,13 @@ def detector_map(
         from darknet_py.evaluation.charts import save_charts
 
         _log_written(save_charts(result, charts))
+    if result.report:
+        log.info(f"Wrote {result.report}. Open it in a browser.")
 
 
 def _refuse_flags_of_darknets_scoring() -> None:
     context = click.get_current_context()
-    for flag in ("-thresh", "-iou_thresh", "-points", "--charts"):
+    for flag in ("-thresh", "-iou_thresh", "-points", "--report", "--sizes", "--charts"):
         if context.get_parameter_source(flag.lstrip("-")) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"{flag} belongs to Darknet's scoring, not COCO's. Run the two one by one.")
 

@@ -1,23 +1,31 @@
 """`detector map --coco`: COCO's twelve figures, computed by faster-coco-eval."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from darknet_py._utils.files import PathLike
 from darknet_py.boxes import to_xyxy
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.coco_ids import Ids, coco_ids, read_annotations
 from darknet_py.evaluation.inputs import Scorer, Truths, valid_images
-from darknet_py.evaluation.result_files import Record, coco_records
+from darknet_py.evaluation.result_files import Record, coco_record, cut_corners
 from darknet_py.formats.coco import Coco
 from darknet_py.formats.data import Data
 from darknet_py.images.io import Size
 from darknet_py.inference.detector import Detector
+from darknet_py.inference.results import Detections
 
 if TYPE_CHECKING:
     from faster_coco_eval import COCO
 
+MOST_DETECTIONS = 100  # of one category in one image: no figure looks at more
+NO_OBJECTS = -1.0
+PACKED = np.dtype([("image", np.int32), ("score", np.float32), ("corners", np.float32, 4)])
 SIZES = ("small", "medium", "large")
 # Measure, IoU, area and most detections, in the order of COCOeval.stats.
 FIGURES = [
@@ -62,7 +70,12 @@ class CocoEvaluation:
 
 
 def evaluate_coco(
-    detector: Detector, data: Data | PathLike, annotations: PathLike | None = None, *, hier: float = 0.5
+    detector: Detector,
+    data: Data | PathLike,
+    annotations: PathLike | None = None,
+    *,
+    hier: float = 0.5,
+    tile: bool | int = False,
 ) -> CocoEvaluation:
     """Score the detections that `write_results` writes, by COCO's rules.
 
@@ -72,11 +85,12 @@ def evaluate_coco(
         annotations: A COCO instances file. Without one the labels are the truths. They have no masks, so a box's own
             area decides its size, and difficult objects are taken for crowds.
         hier: Stops the walk down a WordTree.
+        tile: Detect in tiles, as `Detector` does.
 
     Returns:
         COCO's twelve figures.
     """
-    scorer = Scorer(detector, data)
+    scorer = Scorer(detector, data, tile)
     if annotations:
         paths = valid_images(scorer.data)
         coco = read_annotations(annotations)
@@ -88,14 +102,13 @@ def evaluate_coco(
         truths = []  # filled below, as each image's size becomes known
         labels = scorer.truths(samples)
 
-    ids = Ids(range(1, len(paths) + 1), range(1, len(scorer.names) + 1))
-    detections: list[Record] = []
+    packed: defaultdict[int, bytearray] = defaultdict(bytearray)  # by category
     results = scorer.detect(paths, detector.dialect.valid_thresh, detector.dialect.valid_nms, hier)
     for image, found in enumerate(results, 1):
-        detections += coco_records(found, image, ids.categories)
+        _pack(found, image, packed)
         if labels:
             truths += _from_labels(image, found.size, next(labels))
-    return CocoEvaluation(_stats(truths, detections, ids))
+    return CocoEvaluation(_stats(truths, packed))
 
 
 def _renumbered(annotations: Coco, ids: Ids) -> list[Record]:
@@ -127,17 +140,46 @@ def _truth(image: int, category: int, box: Sequence[float], crowd: bool, area: f
     return record
 
 
-def _stats(truths: list[Record], detections: list[Record], ids: Ids) -> tuple[float, ...]:
+def _pack(found: Detections, image: int, packed: defaultdict[int, bytearray]) -> None:
+    """Add an image's detections to those of each category, as `PACKED` rows. A dictionary is fifty times the size."""
+    rows = np.empty(len(found), PACKED)
+    rows["image"] = image
+    rows["score"] = found.confidence
+    rows["corners"] = cut_corners(found)
+    for class_id in np.unique(found.class_id).tolist():
+        best = rows[found.class_id == class_id][:MOST_DETECTIONS]
+        packed[class_id + 1] += best.tobytes()
+
+
+def _stats(truths: list[Record], packed: defaultdict[int, bytearray]) -> tuple[float, ...]:
+    """Each figure is a mean over the categories that have such objects, so they can be scored one at a time."""
+    truths_by_category = defaultdict(list)
+    for truth in truths:
+        truths_by_category[truth["category_id"]].append(truth)
+    per_category = [
+        _category_stats(category, truths_by_category.pop(category), packed.pop(category, bytearray()))
+        for category in sorted(truths_by_category)
+    ]
+    means = np.ma.masked_equal(per_category, NO_OBJECTS).mean(axis=0)
+    return tuple(means.filled(NO_OBJECTS).tolist())
+
+
+def _category_stats(category: int, truths: list[Record], packed: bytearray) -> list[float]:
     from faster_coco_eval import COCOeval_faster
 
-    evaluator = COCOeval_faster(_dataset(truths, ids), _dataset(detections, ids), "bbox")
+    detections = [
+        coco_record(int(image), category, float(score), corners.tolist())
+        for image, score, corners in np.frombuffer(packed, PACKED)
+    ]
+    images = sorted({box["image_id"] for box in chain(truths, detections)})
+    evaluator = COCOeval_faster(_dataset(truths, images, category), _dataset(detections, images, category), "bbox")
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summarize()
-    return tuple(map(float, evaluator.stats[: len(FIGURES)]))
+    return list(map(float, evaluator.stats[: len(FIGURES)]))
 
 
-def _dataset(boxes: list[Record], ids: Ids) -> "COCO":
+def _dataset(boxes: list[Record], images: list[int], category: int) -> "COCO":
     """The library's form of these boxes, which gain the keys that it needs."""
     from faster_coco_eval import COCO
 
@@ -146,6 +188,4 @@ def _dataset(boxes: list[Record], ids: Ids) -> "COCO":
         box["id"] = number
         box.setdefault("area", width * height)
         box.setdefault("iscrowd", 0)
-    images = [{"id": id_} for id_ in ids.images]
-    categories = [{"id": id_} for id_ in ids.categories]
-    return COCO({"images": images, "categories": categories, "annotations": boxes})
+    return COCO({"images": [{"id": id_} for id_ in images], "categories": [{"id": category}], "annotations": boxes})

@@ -60,8 +60,9 @@ class Truths(NamedTuple):
 class Scorer:
     """A detector as a dataset sees it: with the .data file's `map`, class k is the network's class `class_map[k]`."""
 
-    def __init__(self, detector: Detector, data: Data | PathLike) -> None:
+    def __init__(self, detector: Detector, data: Data | PathLike, tile: bool | int = False) -> None:
         self.detector = detector
+        self.tile = tile
         self.data = as_data(data)
         self.names, self.class_map = scored_classes(self.data, detector.names, detector.info.classes)
 
@@ -81,5 +82,6 @@ class Scorer:
     def detect(self, paths: Sequence[str], thresh: float, nms: float, hier: float) -> Iterable[Detections]:
         """Each image's detections, with the dataset's class numbers."""
         names = self.names if self.class_map else None
-        found = self.detector.stream(stills(paths), thresh, nms, hier, class_map=self.class_map, names=names)
+        images = stills(paths)
+        found = self.detector.stream(images, thresh, nms, hier, tile=self.tile, class_map=self.class_map, names=names)
         return with_progress(found, len(paths))

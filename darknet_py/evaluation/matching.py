@@ -55,15 +55,48 @@ def first_claims(truth: np.ndarray, close: np.ndarray) -> np.ndarray:
     return first
 
 
+class Matching(NamedTuple):
+    """One image's detections that count, tied to its truths.
+
+    Attributes:
+        found: (N, 5) the detections.
+        confidence: (N,) their scores.
+        truths: (T, 5) the truths.
+        truth: (N,) each detection's nearest truth of its class.
+        overlap: (N,) its IoU with that truth, or 0 if there is none.
+        hit: (N,) whether it is a true positive.
+    """
+
+    found: np.ndarray
+    confidence: np.ndarray
+    truths: np.ndarray
+    truth: np.ndarray
+    overlap: np.ndarray
+    hit: np.ndarray
+
+    @property
+    def matches(self) -> Matches:
+        """What AP needs of it."""
+        hit_overlap = np.where(self.hit, self.overlap, np.float32(0))
+        return Matches(self.found[:, 0].astype(np.int32), self.confidence, hit_overlap)
+
+
+class Confusion(NamedTuple):
+    """Where an image's boxes lie in the confusion matrix.
+
+    Attributes:
+        actual: (confident detections,) the class of the object that each lies on, or `BACKGROUND`.
+        detected_as: (T,) the class that each truth was detected as, or `BACKGROUND`.
+    """
+
+    actual: np.ndarray
+    detected_as: np.ndarray
+
+
 def match(
-    found: np.ndarray,
-    confidence: np.ndarray,
-    truths: np.ndarray,
-    difficult: np.ndarray,
-    iou_thresh: float,
-    thresh: float,
-) -> tuple[Matches, np.ndarray]:
-    """The image's matches, and (N, 2) pairs of true and detected class for the detections above `thresh`.
+    found: np.ndarray, confidence: np.ndarray, truths: np.ndarray, difficult: np.ndarray, iou_thresh: float
+) -> Matching:
+    """Tie an image's detections to its truths.
 
     A detection claims its nearest truth if their IoU is strictly above `iou_thresh`, even one that is taken. One that
     claims none but lies on a difficult object does not count.
@@ -73,25 +106,32 @@ def match(
     hit = first_claims(truth, close)
     _, difficult_overlap = nearest(found, difficult)
     counted = close | (difficult_overlap <= iou_thresh)
-    classes = found[:, 0].astype(np.int32)
-    hit_overlap = np.where(hit, overlap, np.float32(0))
-    matches = Matches(classes[counted], confidence[counted], hit_overlap[counted])
-
-    confident = counted & (confidence > thresh)
-    true_positive = confident & hit
-    right_pairs = np.column_stack([classes[true_positive], classes[true_positive]])
-    missed = np.delete(truths, truth[true_positive], 0)
-    wrong_pairs = _mistakes(found[confident & ~hit], missed, iou_thresh)
-    return matches, np.concatenate([right_pairs, wrong_pairs]).astype(np.int32)
+    return Matching(found[counted], confidence[counted], truths, truth[counted], overlap[counted], hit[counted])
 
 
-def _mistakes(found: np.ndarray, missed: np.ndarray, iou_thresh: float) -> np.ndarray:
-    """Pairs false positives with missed truths of other classes. What is left of either pairs with the background."""
-    truth, overlap = nearest(found, missed, np.not_equal)
-    confused = first_claims(truth, overlap > iou_thresh)
-    actual = np.full(len(found), BACKGROUND)
-    actual[confused] = missed[truth[confused], 0]
-    unseen = np.delete(missed[:, 0], truth[confused])
-    false_pairs = np.column_stack([actual, found[:, 0]])
-    unseen_pairs = np.column_stack([unseen, np.full(len(unseen), BACKGROUND)])
-    return np.concatenate([false_pairs, unseen_pairs])
+def confusion(matching: Matching, iou_thresh: float, thresh: float) -> Confusion:
+    """Pair false positives above `thresh` with missed truths of other classes. The rest pair with the background."""
+    confident = matching.confidence > thresh
+    found = matching.found[confident]
+    hit = matching.hit[confident]
+    actual = np.where(hit, found[:, 0], BACKGROUND).astype(np.int32)
+    detected_as = np.full(len(matching.truths), BACKGROUND, np.int32)
+    detected_as[matching.truth[confident][hit]] = actual[hit]
+
+    false = np.flatnonzero(~hit)
+    missed = np.flatnonzero(detected_as == BACKGROUND)
+    nearest_missed, overlap = nearest(found[false], matching.truths[missed], np.not_equal)
+    confused = first_claims(nearest_missed, overlap > iou_thresh)
+    confused_truths = missed[nearest_missed[confused]]
+    actual[false[confused]] = matching.truths[confused_truths, 0]
+    detected_as[confused_truths] = found[false[confused], 0]
+    return Confusion(actual, detected_as)
+
+
+def class_pairs(matching: Matching, cells: Confusion) -> np.ndarray:
+    """(N, 2) true and detected class of each confident detection and each truth that was not seen."""
+    detected = matching.found[: len(cells.actual), 0]  # the confident ones come first
+    unseen = matching.truths[cells.detected_as == BACKGROUND, 0]
+    true_classes = np.concatenate([cells.actual, unseen])
+    detected_classes = np.concatenate([detected, np.full(len(unseen), BACKGROUND)])
+    return np.column_stack([true_classes, detected_classes]).astype(np.int32)

@@ -36,6 +36,7 @@ def write_results(
     *,
     annotations: PathLike | None = None,
     hier: float = 0.5,
+    tile: bool | int = False,
     yolo: bool = False,
 ) -> list[Path]:
     """Write result files in the format that the .data file's `eval` asks for, into its `results` folder.
@@ -46,13 +47,14 @@ def write_results(
         out: Replaces the stem of the files' names.
         annotations: A COCO file that supplies the ids. It implies COCO's format.
         hier: Stops the walk down a WordTree.
+        tile: Detect in tiles, as `Detector` does.
         yolo: Follow `yolo valid`, which has thresholds of its own and always writes VOC's files, with pixels counted
             from 0.
 
     Returns:
         The paths of the files.
     """
-    scorer = Scorer(detector, data)
+    scorer = Scorer(detector, data, tile)
     if yolo:
         kind = "voc"
         thresh = YOLO_THRESH
@@ -108,11 +110,15 @@ def _file_names(names: Sequence[str]) -> list[str]:
     return list(taken.values())
 
 
-def _records(found: Detections, origin: int = 0) -> Iterator[tuple[int, float, list[float]]]:
-    """Class, score and corners, cut to the image. A box that lies outside it is left without area."""
+def cut_corners(found: Detections, origin: int = 0) -> np.ndarray:
+    """(N, 4) corners, cut to the image. A box that lies outside it is left without area."""
     width, height = found.size
-    corners = np.clip(found.xyxy.astype(float) + origin, origin, (width, height, width, height))
-    return zip(found.class_id.tolist(), found.confidence.tolist(), corners.tolist())
+    return np.clip(found.xyxy.astype(float) + origin, origin, (width, height, width, height))
+
+
+def _records(found: Detections, origin: int = 0) -> Iterator[tuple[int, float, list[float]]]:
+    """Each detection's class, score and corners."""
+    return zip(found.class_id.tolist(), found.confidence.tolist(), cut_corners(found, origin).tolist())
 
 
 def _voc_lines(results: Iterable[Detections], images: Sequence[str], origin: int) -> Lines:
@@ -127,19 +133,19 @@ def _imagenet_lines(results: Iterable[Detections]) -> Lines:
             yield 0, "{} {} {:f} {:f} {:f} {:f} {:f}\n".format(position, class_id + 1, score, *corners)
 
 
-def coco_records(found: Detections, image: Id, categories: Sequence[Id]) -> Iterator[Record]:
-    """One image's detections as a COCO results file lists them."""
-    for class_id, score, (left, top, right, bottom) in _records(found):
-        box = [round(value, 6) for value in (left, top, right - left, bottom - top)]
-        yield {"image_id": image, "category_id": categories[class_id], "bbox": box, "score": round(score, 6)}
+def coco_record(image: Id, category: Id, score: float, corners: Sequence[float]) -> Record:
+    """A detection as a COCO results file lists it."""
+    left, top, right, bottom = corners
+    box = [round(value, 6) for value in (left, top, right - left, bottom - top)]
+    return {"image_id": image, "category_id": category, "bbox": box, "score": round(score, 6)}
 
 
 def _coco_lines(results: Iterable[Detections], ids: Ids) -> Lines:
     yield 0, "["
     separator = "\n"
     for found, image in zip(results, ids.images):
-        for record in coco_records(found, image, ids.categories):
-            yield 0, separator + json.dumps(record)
+        for class_id, score, corners in _records(found):
+            yield 0, separator + json.dumps(coco_record(image, ids.categories[class_id], score, corners))
             separator = ",\n"
     yield 0, "\n]\n"
 

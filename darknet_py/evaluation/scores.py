@@ -2,11 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from darknet_py.evaluation.matching import BACKGROUND, Matches
+from darknet_py.evaluation.thresholds import F1Curves
+
+if TYPE_CHECKING:
+    from darknet_py.evaluation.analysis import Analysis
+    from darknet_py.evaluation.sizes import SizeTable
 
 
 class Curve(NamedTuple):
@@ -60,6 +66,10 @@ class Evaluation:
         iou_thresh: As given to `evaluate`.
         thresh: As given to `evaluate`.
         points: As given to `evaluate`.
+        f1_curves: F1 against the confidence threshold, with the best threshold overall and for each class.
+        analysis: What the detector gets wrong, if `analyse` or `report` was given.
+        report: The page that was written, if `report` was given.
+        sizes: Accuracy and speed at each input size, if `sizes` was given.
     """
 
     names: Sequence[str]
@@ -70,6 +80,10 @@ class Evaluation:
     iou_thresh: float
     thresh: float
     points: int
+    f1_curves: F1Curves
+    analysis: "Analysis | None" = None
+    report: Path | None = None
+    sizes: "SizeTable | None" = None
 
     @property
     def ap(self) -> np.ndarray:
