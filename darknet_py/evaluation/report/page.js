@@ -1,8 +1,8 @@
 // Draws the report from the JSON that contents.py makes. Text enters the page only through text nodes.
 const report = JSON.parse(document.getElementById("data").textContent);
 const BACKGROUND = -1;
-const MOST_MATRIX_CLASSES = 24;
-const MOST_CONFUSIONS = 40;
+const MATRIX_CELL_PIXELS = 42;
+const MOST_CONFUSIONS = 25;
 const MOST_NAMED_BOXES = 30; // in a picture with more, names would hide it
 
 const KINDS = {
@@ -123,11 +123,13 @@ function viewAround(image, boxes, aspect) {
 
 function drawBox(box, emphasis, fontSize) {
   const [left, top, right, bottom] = box.xyxy;
+  const shape = { x: left, y: top, width: right - left, height: bottom - top };
   const group = svg(
     "g",
     { class: `${box.role} ${box.wrong ? "wrong" : ""} ${emphasis}` },
     svg("title", {}, `${shortCaption(box)}: ${verdict(box)}`),
-    svg("rect", { x: left, y: top, width: right - left, height: bottom - top }),
+    svg("rect", { ...shape, class: "outline" }), // so that the colour shows on any photo
+    svg("rect", shape),
   );
   if (fontSize) {
     // A label's name goes at the bottom and a detection's at the top, since the two boxes often coincide.
@@ -400,7 +402,8 @@ function showClasses(sortedBy = CLASS_COLUMNS[0], direction = 1) {
 }
 
 function showConfusion() {
-  if (report.classes.length > MOST_MATRIX_CLASSES) {
+  const hasRoom = (report.classes.length + 4) * MATRIX_CELL_PIXELS <= byId("confusion").clientWidth;
+  if (!hasRoom) {
     const wrong = report.cells.filter(([actual, detected]) => actual !== detected).slice(0, MOST_CONFUSIONS);
     const rows = wrong.map((cell) => [cellTitle(cell[0], cell[1]), cellLink(cell)]);
     byId("confusion").append(table(["The commonest errors", "Count"], rows));
