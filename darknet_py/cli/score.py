@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from darknet_py.cli.options import SHARE, command, dont_show_option, model_options, names_from, together
+from darknet_py.cli.options import SHARE, command, dont_show_option, model_options, names_from, tile_option, together
 from darknet_py.notices import log, notice
 
 if TYPE_CHECKING:
@@ -60,6 +60,7 @@ def _sizes(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 @click.option("--coco", is_flag=True, help="Give COCO's AP@[.5:.95] and its other figures instead.")
 @click.option("--annotations", metavar="FILE", help="--coco, against this COCO json and not the labels.")
 @hier_option
+@tile_option
 @common_options
 def detector_map(
     data: str,
@@ -74,6 +75,7 @@ def detector_map(
     coco: bool,
     annotations: str | None,
     hier: float,
+    tile: bool | int,
     **model: Any,
 ) -> None:
     """Score a detector by mean average precision."""
@@ -82,12 +84,20 @@ def detector_map(
     if coco or annotations:
         _refuse_flags_of_darknets_scoring()
         detector, options = _load(data, cfg, weights, model)
-        click.echo(evaluate_coco(detector, options, annotations, hier=hier))
+        click.echo(evaluate_coco(detector, options, annotations, hier=hier, tile=tile))
         return
 
     detector, options = _load(data, cfg, weights, model)
     result = evaluate(
-        detector, options, iou_thresh=iou_thresh, thresh=thresh, points=points, hier=hier, report=report, sizes=sizes
+        detector,
+        options,
+        iou_thresh=iou_thresh,
+        thresh=thresh,
+        points=points,
+        hier=hier,
+        tile=tile,
+        report=report,
+        sizes=sizes,
     )
     click.echo(result)
     click.echo(f"\n{result.f1_curves}", err=True)  # standard output holds Darknet's lines alone, for scripts
@@ -120,15 +130,23 @@ def _refuse_flags_of_darknets_scoring() -> None:
 @out_option
 @click.option("--annotations", metavar="FILE", help="Write COCO's format, with the ids of this COCO json.")
 @hier_option
+@tile_option
 @common_options
 def detector_valid(
-    data: str, cfg: str, weights: str | None, out: str | None, annotations: str | None, hier: float, **model: Any
+    data: str,
+    cfg: str,
+    weights: str | None,
+    out: str | None,
+    annotations: str | None,
+    hier: float,
+    tile: bool | int,
+    **model: Any,
 ) -> None:
     """Write result files for VOC, COCO or ImageNet."""
     from darknet_py.evaluation import write_results
 
     detector, options = _load(data, cfg, weights, model)
-    files = write_results(detector, options, out, annotations=annotations, hier=hier)
+    files = write_results(detector, options, out, annotations=annotations, hier=hier, tile=tile)
     _log_written(files)
 
 

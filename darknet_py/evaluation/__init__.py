@@ -1,4 +1,4 @@
-"""Scores and result files. Importing this loads neither torch nor the COCO library; `charts` loads matplotlib."""
+"""Scores and result files. Importing this loads no torch; only `charts` loads matplotlib."""
 
 from darknet_py._utils.lazy import submodules
 from darknet_py.evaluation.accuracy import Accuracy, evaluate_classifier

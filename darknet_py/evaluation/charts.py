@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 
 from darknet_py._utils.files import PathLike, atomic
-from darknet_py.evaluation.scores import Curve, Evaluation
+from darknet_py.evaluation.curves import Curve
+from darknet_py.evaluation.scores import Evaluation
 from darknet_py.formats.paths import output_path
 from darknet_py.images.drawing import font_file
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.evaluation.curves import curves
 from darknet_py.evaluation.diagnosis import Diagnosis, Kind
 from darknet_py.evaluation.matching import Matches, Matching
-from darknet_py.evaluation.scores import curves
 from darknet_py.images.io import Size
 
 BOX_SIZES = ("small", "medium", "large")

@@ -133,19 +133,19 @@ def _imagenet_lines(results: Iterable[Detections]) -> Lines:
             yield 0, "{} {} {:f} {:f} {:f} {:f} {:f}\n".format(position, class_id + 1, score, *corners)
 
 
-def coco_record(image: Id, category: Id, score: float, corners: Sequence[float]) -> Record:
-    """A detection as a COCO results file lists it."""
-    left, top, right, bottom = corners
-    box = [round(value, 6) for value in (left, top, right - left, bottom - top)]
-    return {"image_id": image, "category_id": category, "bbox": box, "score": round(score, 6)}
+def _coco_records(found: Detections, image: Id, categories: Sequence[Id]) -> Iterator[Record]:
+    """One image's detections as a COCO results file lists them."""
+    for class_id, score, (left, top, right, bottom) in _records(found):
+        box = [round(value, 6) for value in (left, top, right - left, bottom - top)]
+        yield {"image_id": image, "category_id": categories[class_id], "bbox": box, "score": round(score, 6)}
 
 
 def _coco_lines(results: Iterable[Detections], ids: Ids) -> Lines:
     yield 0, "["
     separator = "\n"
     for found, image in zip(results, ids.images):
-        for class_id, score, corners in _records(found):
-            yield 0, separator + json.dumps(coco_record(image, ids.categories[class_id], score, corners))
+        for record in _coco_records(found, image, ids.categories):
+            yield 0, separator + json.dumps(record)
             separator = ",\n"
     yield 0, "\n]\n"
 

@@ -1,54 +1,16 @@
-"""Precision, recall and average precision, from the matches of a whole dataset."""
+"""A detector's scores on a whole dataset."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from darknet_py.evaluation.matching import BACKGROUND, Matches
+from darknet_py.evaluation.analysis import Analysis
+from darknet_py.evaluation.curves import Curve
+from darknet_py.evaluation.matching import BACKGROUND
+from darknet_py.evaluation.sizes import SizeTable
 from darknet_py.evaluation.thresholds import F1Curves
-
-if TYPE_CHECKING:
-    from darknet_py.evaluation.analysis import Analysis
-    from darknet_py.evaluation.sizes import SizeTable
-
-
-class Curve(NamedTuple):
-    """A class's precision and recall at each of its true positives, best first. Between them precision only falls."""
-
-    confidence: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
-
-    @property
-    def envelope(self) -> np.ndarray:
-        """The best precision at each recall or a higher one."""
-        return np.maximum.accumulate(self.precision[::-1])[::-1]
-
-    def average_precision(self, points: int = 0) -> float:
-        """The area under the envelope, or its mean at that many even steps of recall from 0 to 1."""
-        if not points:
-            recall_gains = np.diff(self.recall, prepend=0)
-            return float(recall_gains @ self.envelope)
-        steps = np.arange(points) / (points - 1)  # not linspace, whose 0.3 is a little above 3 / 10
-        precisions = np.append(self.envelope, 0)  # the 0 is for steps past the highest recall
-        return float(precisions[np.searchsorted(self.recall, steps)].mean())
-
-
-def curves(matches: Matches, truth_counts: np.ndarray) -> list[Curve]:
-    """A curve for each class, given how many truths each has."""
-    by_class_then_confidence = np.lexsort((-matches.confidence, matches.class_id))
-    class_ends = np.bincount(matches.class_id, minlength=len(truth_counts)).cumsum()
-    class_curves = []
-    for rows, truths in zip(np.split(by_class_then_confidence, class_ends), truth_counts):
-        ranks = np.flatnonzero(matches.iou[rows])  # of the true positives, from 0
-        hits = np.arange(1, len(ranks) + 1)
-        precision = hits / (ranks + 1)
-        recall = hits / max(truths, 1)
-        class_curves.append(Curve(matches.confidence[rows[ranks]], precision, recall))
-    return class_curves
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,9 +43,9 @@ class Evaluation:
     thresh: float
     points: int
     f1_curves: F1Curves
-    analysis: "Analysis | None" = None
+    analysis: Analysis | None = None
     report: Path | None = None
-    sizes: "SizeTable | None" = None
+    sizes: SizeTable | None = None
 
     @property
     def ap(self) -> np.ndarray:

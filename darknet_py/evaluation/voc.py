@@ -10,10 +10,11 @@ from darknet_py._utils.files import PathLike
 from darknet_py.datasets.samples import Samples
 from darknet_py.errors import DarknetError
 from darknet_py.evaluation.analysis import Analyser
+from darknet_py.evaluation.curves import curves
 from darknet_py.evaluation.inputs import Scorer
 from darknet_py.evaluation.matching import BACKGROUND, Matches, class_pairs, confusion, match
 from darknet_py.evaluation.report import page_path, write_report
-from darknet_py.evaluation.scores import Evaluation, curves
+from darknet_py.evaluation.scores import Evaluation
 from darknet_py.evaluation.sizes import SizeRow, SizeTable, input_sizes, seconds_per_image
 from darknet_py.evaluation.thresholds import f1_curves
 from darknet_py.formats.data import Data

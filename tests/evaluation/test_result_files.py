@@ -1,12 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from darknet_py import DarknetError
-from darknet_py.evaluation import evaluate_coco, result_files, write_results
+from darknet_py.evaluation import coco, coco_rules, evaluate_coco, result_files, write_results
 from support import scripted
 from support.helpers import model_files, run, write
 
@@ -159,3 +160,36 @@ def test_yolo_valid_reads_cfg_voc_data(shared):
         [x - width / 2, y - height / 2, x + width / 2, y + height / 2], abs=0.5
     )
     assert len(list(Path("results").iterdir())) == 20
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_coco_rules_are_those_of_pycocotools(seed):
+    """On a coarse grid, so that there are ties in score, in IoU and with the limits of area."""
+    rng = np.random.default_rng(seed)
+
+    def boxes(count):
+        return np.column_stack([rng.integers(0, 4, (count, 2)) * 8, rng.choice([0, 24, 32, 40, 96, 104], (count, 2))])
+
+    tally, annotations, results = coco_rules.CocoTally(), [], []
+    for image in range(8):
+        count, found = rng.integers(0, 12), rng.choice([0, 20, 350])
+        objects = boxes(count).astype(float)
+        area = objects[:, 2] * objects[:, 3] * rng.choice([1, 0.5], count)
+        truths = coco_rules.CocoTruths(rng.integers(0, 3, count), objects, area, rng.random(count) < 0.15)
+        detections = rng.integers(1, 4, found), np.sort(rng.integers(1, 40, found) / 40)[::-1], boxes(found) * 1.0
+        tally.add(*detections, truths)
+        for row in zip(*(column.tolist() for column in truths)):
+            keys = dict(zip(("category_id", "bbox", "area", "iscrowd"), row))
+            annotations.append({"id": len(annotations) + 1, "image_id": image, **keys})
+        for row in zip(*(column.tolist() for column in detections)):
+            results.append({"image_id": image, **dict(zip(("category_id", "score", "bbox"), row))})
+    ids = [{"id": number} for number in range(8)]
+    dataset = COCO(
+        write("a.json", json.dumps({"info": {}, "images": ids, "categories": ids, "annotations": annotations}))
+    )
+    judge = COCOeval(dataset, dataset.loadRes(results), "bbox")
+    judge.evaluate()
+    judge.accumulate()
+    judge.summarize()
+    assert judge.stats[0] > 0
+    assert tally.figures(coco.FIGURES) == pytest.approx(judge.stats, abs=1e-12)

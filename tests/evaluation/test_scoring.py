@@ -263,5 +263,5 @@ def test_classifier_valid(shared):
 
 def test_scoring_imports_no_heavy_library_until_it_is_needed():
     imports = "import sys, darknet_py.evaluation.charts, darknet_py.darknet"
-    code = f"{imports}; print({{'torch', 'faster_coco_eval'}} & set(sys.modules))"
+    code = f"{imports}; print({{'torch'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
