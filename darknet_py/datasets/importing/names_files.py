@@ -129,7 +129,7 @@ def _agreed(candidates: Names, given: list[str], folder: Path) -> tuple[Path, li
     if reordered and nearness(reordered) >= nearness(picked):
         raise DarknetError(
             f"{picked[0]} and {reordered[0]} have the classes in different orders, and either may be that of the "
-            "labels. Keep only that one in the dataset. A file for --names can lie anywhere else."
+            "labels. Keep only the labels' own in the dataset. A file for --names can lie anywhere else."
         )
     return picked[0], given
 

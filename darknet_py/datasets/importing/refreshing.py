@@ -51,11 +51,11 @@ def _with_own_project_refreshed(data: Data, project: Path) -> Data:
 
 
 def _projects_of_lists(data: Data) -> list[Path]:
-    folders = set()
+    folders: set[Path] = set()
     for key in ("train", "valid"):
         with suppress(DarknetError):  # told by whoever needs that list
             folders.update(path.resolve().parent for path in data.lists(key) if path.name in OWN_FILES.values())
-    return sorted(filter(is_project, folders))
+    return sorted(folder for folder in folders if is_project(folder))
 
 
 def refresh(project: Path) -> None:
