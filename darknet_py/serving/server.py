@@ -36,6 +36,9 @@ def listening(
     """
     config = uvicorn.Config(
         app,
+        loop="asyncio",
+        http="h11",  # it limits the size of headers
+        ws="none",
         lifespan="on",
         log_config=None,  # the host's logging stays as it is
         access_log=False,  # a stream's address may hold the key

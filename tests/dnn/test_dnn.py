@@ -1,5 +1,6 @@
 """Ways to read a network, mistakes, and what passes through to OpenCV."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from darknet_py import DarknetError, Network, dnn
 from darknet_py.dnn import runner
 from darknet_py.export import export
-from support.helpers import write, write_cfg
+from support.helpers import model_files, write, write_cfg
 from support.toys import CLASSIFIER, YOLO
 
 BLOB = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
@@ -124,3 +125,12 @@ except cv2.error as error:
     assert not isinstance(error, dnn.Error)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_manuals_example(shared):
+    for path in (*model_files(shared, "yolov4-tiny"), shared / "data/photos/dog.jpg"):
+        shutil.copy(path, ".")
+    page = (Path(__file__).parents[2] / "docs/opencv.md").read_text("utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.S))
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert f"```text\n{done.stdout}```" in page

@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
@@ -14,12 +15,18 @@ import requests
 
 from darknet_py.images.io import write_image
 from darknet_py.serving import streams
+from support.helpers import model_files, run
+from support.toys import toy_cfg, toy_data
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_port()
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +108,35 @@ def test_the_chart_follows_its_file(port, monkeypatch):
         for height in (30, 50):
             write_image("chart.png", np.zeros((height, 40, 3), np.uint8))
             assert any(picture.shape == (height, 40, 3) for picture in islice(sent, 500))
+
+
+def follow_when_up(port):
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return follow(port)
+        except requests.ConnectionError:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+
+def test_demo_serves_both(shared, port):
+    video = cv2.VideoWriter("clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 25, (768, 576))
+    video.write(cv2.imread(str(shared / "data/photos/dog.jpg")))
+    video.release()
+    json_port = free_port()
+    flags = ["-benchmark", "-time_limit_sec", 3, "-mjpeg_port", port, "-json_port", json_port]
+
+    with ThreadPoolExecutor() as pool:
+        picture = pool.submit(lambda: next(pictures(follow_when_up(port))))
+        frames = pool.submit(lambda: follow_when_up(json_port).json())
+        run("detector", "demo", "cfg/coco.data", *model_files(shared, "yolov4-tiny"), "clip.avi", *flags)
+    assert picture.result().shape == (576, 768, 3)
+    assert frames.result()[-1]["objects"][0]["name"] == "dog"
+
+
+def test_training_serves_its_chart(port):
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(lambda: list(pictures(follow_when_up(port))))
+        run("detector", "train", toy_data(), toy_cfg(net="max_batches=30"), "-mjpeg_port", port, "--workers", 0)
+    assert cv2.PSNR(sent.result()[-1], cv2.imread("backup/toy_chart.png")) > 25
