@@ -1,12 +1,14 @@
 """`detector train`, `classifier train` and `yolo train`."""
 
+import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import click
 
 from darknet_py._utils.files import discard_output
-from darknet_py.cli import options
+from darknet_py.cli import options, serve
 from darknet_py.notices import notice
 
 training_options = options.together(
@@ -30,6 +32,8 @@ training_options = options.together(
         help="fp16 suits GPUs without bf16, such as the T4. [default: bf16 where the hardware has it]",
     ),
     click.option("--workers", type=click.IntRange(0), help="Loader processes [default: by the device and the cores]."),
+    serve.stream_port_option("-mjpeg_port", "Serve the chart on this port."),
+    serve.listen_options,
     options.seed_option,
     options.names_option,
     options.device_options,
@@ -38,16 +42,40 @@ training_options = options.together(
 files = options.together(click.argument("cfg"), click.argument("weights", required=False))
 
 
-def _train(data: Any, gpus: str | None, device: str | None, **settings: Any) -> None:
+def _train(
+    data: Any,
+    gpus: str | None,
+    device: str | None,
+    mjpeg_port: int | None,
+    host: str,
+    api_key: str | None,
+    **settings: Any,
+) -> None:
     from darknet_py.training import Interrupted, train
 
     try:
-        train(data, device=gpus or device, **settings)
+        with _serving_chart(data, settings["cfg"], mjpeg_port, host, api_key):
+            train(data, device=gpus or device, **settings)
     except Interrupted as stop:
         notice(str(stop), "interrupted")
         sys.exit(128 + stop.number)
     finally:
         _flush_output()
+
+
+def _serving_chart(
+    data: Any, cfg: str, port: int | None, host: str, api_key: str | None
+) -> AbstractContextManager[None]:
+    is_main = os.environ.get("RANK", "0") == "0"  # torchrun starts this command once for each device
+    if not port or not is_main:
+        return nullcontext()
+    from darknet_py.formats.data import Data, read_data
+    from darknet_py.official import cfg_file
+    from darknet_py.serving.streams import chart
+    from darknet_py.training.backup import chart_path
+
+    described = data if isinstance(data, Data) else read_data(data)
+    return chart(chart_path(described, cfg_file(cfg)), port, host, api_key)
 
 
 def _flush_output() -> None:

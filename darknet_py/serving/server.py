@@ -1,5 +1,6 @@
 """Running a web application on a thread of its own, and checking its API key."""
 
+import asyncio
 import hmac
 import ipaddress
 import socket
@@ -17,6 +18,22 @@ from darknet_py.notices import notice
 
 LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 5  # in which requests may finish once the server is to stop
+
+
+class _Server(uvicorn.Server):
+    """Hangs up on the clients that are left after the grace. Uvicorn would cancel each, with a traceback."""
+
+    def __init__(self, config: uvicorn.Config, grace_seconds: int) -> None:
+        super().__init__(config)
+        self._grace_seconds = grace_seconds
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        asyncio.get_running_loop().call_later(self._grace_seconds, self._hang_up)
+        await super().shutdown(sockets)
+
+    def _hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 @contextmanager
@@ -43,9 +60,9 @@ def listening(
         log_config=None,  # the host's logging stays as it is
         access_log=False,  # a stream's address may hold the key
         server_header=False,
-        timeout_graceful_shutdown=grace_seconds,
+        timeout_graceful_shutdown=grace_seconds + 5,  # for a handler that outlasts even its connection
     )
-    server = uvicorn.Server(config)
+    server = _Server(config, grace_seconds)
     with _bind(host, port) as listener:
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback and not getattr(app.state, "api_key", None):

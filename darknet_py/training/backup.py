@@ -22,6 +22,11 @@ from darknet_py.training.state import State, past_states, state_paths, write_sta
 DRAFT_ENDING = re.compile(r"\.state.*|\.\w{8}\.part.*")  # what `atomic` and the state file add to a checkpoint's name
 
 
+def chart_path(data: Data, cfg: Path) -> Path:
+    """Where a run draws its chart."""
+    return data.folder("backup") / f"{base_name(cfg)}_chart.png"
+
+
 class Backup:
     """The files of one run. Making one touches none of them."""
 
@@ -40,7 +45,7 @@ class Backup:
         # Weights whose loss is not finite may be beyond repair, so they go here and replace nothing else.
         self.skipped_path = self._path("_skipped.weights")
         self.log_path = self._path("_log.csv")
-        self.chart_path = self._path("_chart.png")
+        self.chart_path = chart_path(data, network.config.path)
         self.batch_path = self._path("_batch.jpg")
         self.report_paths = [self.log_path, self.chart_path, self.batch_path]
 

@@ -204,6 +204,16 @@ def test_stopping_finishes_what_is_under_way(gated, dog):
         post(address, dog)
 
 
+def test_stopping_hangs_up_on_a_stalled_upload(detector, dog, caplog):
+    with listening(create_app(detector), port=0, grace_seconds=0) as address:
+        connection = http.client.HTTPConnection(urlsplit(address).netloc, timeout=30)
+        connection.request("POST", ROUTE, FILE_START, FORM | {"Content-Length": "9999"})
+        assert post(address, dog).ok
+    with pytest.raises(ConnectionError):
+        connection.getresponse()
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
 def test_mistakes_are_told_before_serving(address, shared):
     model = model_files(shared, "yolov4-tiny")
     assert "Choose another port" in run("serve", *model, "--port", urlsplit(address).port, status=1).err

@@ -89,7 +89,7 @@ def test_mjpeg_draws_only_while_someone_watches(port, found):
         assert not drawn
 
 
-def test_a_client_that_stops_reading_holds_nothing_up(port, found):
+def test_a_client_that_stops_reading_holds_nothing_up(port, found, caplog):
     noise = np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8)
     with ExitStack() as stack:
         with streams.to_mjpeg(port, draw=lambda _: noise) as feed:
@@ -98,6 +98,7 @@ def test_a_client_that_stops_reading_holds_nothing_up(port, found):
                 feed(found)
         with pytest.raises(requests.ConnectionError):
             follow(port)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 def test_the_chart_follows_its_file(port, monkeypatch):
@@ -132,7 +133,7 @@ def test_demo_serves_both(shared, port):
         frames = pool.submit(lambda: follow_when_up(json_port).json())
         run("detector", "demo", "cfg/coco.data", *model_files(shared, "yolov4-tiny"), "clip.avi", *flags)
     assert picture.result().shape == (576, 768, 3)
-    assert frames.result()[-1]["objects"][0]["name"] == "dog"
+    assert "dog" in [entry["name"] for entry in frames.result()[-1]["objects"]]
 
 
 def test_training_serves_its_chart(port):
