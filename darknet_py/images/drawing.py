@@ -2,12 +2,12 @@
 
 import colorsys
 import re
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache, partial
 from itertools import groupby, islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import cv2
 import numpy as np
@@ -22,7 +22,7 @@ WHITE = (255, 255, 255)
 SHADES = ((0.8, 1), (0.5, 1), (0.95, 0.75))  # saturation and brightness
 LONGEST_CAPTION = 80  # characters
 SMALLEST_TEXT = 10  # pixels
-LETTER_WIDTH = 0.55  # of the text's height, on average
+TEXT_SHARE = 0.11  # of a box's side, for the height of its caption
 MOST_HIDDEN = 0.15  # the share of any box that a caption may cover
 MOST_CAPTIONS = 500  # that are given a place, when they are thinned out
 WIDEST_LINE = 100  # pixels
@@ -154,7 +154,7 @@ def draw_boxes(
     last_pixel = np.array([width - 1, height - 1] * 2)
     corners = np.clip(xyxy, 0, last_pixel).reshape(-1, 4).round().astype(int)
     short_sides = (corners[:, 2:] - corners[:, :2]).min(1)
-    thickness = np.full(len(corners), line_width) if line_width else (short_sides // 12).clip(1, _usual_width(image))
+    thickness = np.full(len(corners), line_width) if line_width else (short_sides // 24).clip(1, _usual_width(image))
     insets = np.minimum(thickness // 2, last_pixel.min() // 2)[:, None]  # so that a box at the edge is drawn whole
     corners = corners.clip(insets, last_pixel - insets)
     for box, colour, pixels in reversed(list(zip(corners.tolist(), colours, thickness.tolist()))):
@@ -173,42 +173,60 @@ def _usual_text_height(image: np.ndarray) -> int:
     return max(round(sum(image.shape[:2]) / 85), SMALLEST_TEXT)
 
 
-def _text_height(box: np.ndarray, text: str, largest: int) -> int:
-    """A height at which the text is not much wider than its box, and far lower, as long as it stays legible."""
-    box_width, box_height = box[2:] - box[:2]
-    fitting = min(1.2 * box_width / (LETTER_WIDTH * len(text)), box_height / 4)
-    return int(np.clip(fitting, max(SMALLEST_TEXT, largest // 4), largest))
+def _text_heights(picture: np.ndarray, box: np.ndarray) -> list[int]:
+    """The heights to try for a caption: one in proportion to its box, then the least that is legible."""
+    largest = _usual_text_height(picture)
+    smallest = max(SMALLEST_TEXT, largest // 4)
+    fitting = int(np.clip(TEXT_SHARE * np.sqrt(abs(boxes.area(box))), smallest, largest))
+    return [fitting, smallest] if fitting > smallest else [smallest]
 
 
 def _draw_captions(
     picture: np.ndarray, outlines: np.ndarray, colours: Sequence[Colour], captions: Sequence[str], thin_out: bool
 ) -> None:
     """Put each caption above its box, or else inside or below it, wherever it hides nothing."""
-    height, width = picture.shape[:2]
     edges = np.ascontiguousarray(outlines.T)
     may_be_hidden = MOST_HIDDEN * boxes.area(edges)
-    taken = np.zeros((height, width), bool)
+    taken = np.zeros(picture.shape[:2], bool)
 
-    def is_free(x: int, y: int, tag: np.ndarray) -> bool:
-        right = x + tag.shape[1]
-        bottom = y + tag.shape[0]
-        hidden = boxes.intersection(edges, (x, y, right, bottom))
-        return not taken[y:bottom, x:right].any() and (hidden <= may_be_hidden).all()
+    def is_free(place: _Place) -> bool:
+        hidden = boxes.intersection(edges, place.xyxy)
+        return not taken[place.area].any() and bool((hidden <= may_be_hidden).all())
 
     for box, colour, caption in islice(zip(outlines, colours, captions), MOST_CAPTIONS if thin_out else None):
-        text = caption[:LONGEST_CAPTION]
-        if not text:
+        if not caption:
             continue
-        tag = _caption(text, colour, _text_height(box, text, _usual_text_height(picture)))[:height, :width]
+        places = partial(_places, picture, box, caption[:LONGEST_CAPTION], colour)
+        place = next(filter(is_free, places()), None)
+        if not place and not thin_out:
+            place = next(places())
+        if place:
+            picture[place.area] = place.tag
+            taken[place.area] = True
+
+
+class _Place(NamedTuple):
+    """A drawn caption, and where it might go."""
+
+    tag: np.ndarray
+    xyxy: tuple[int, int, int, int]
+
+    @property
+    def area(self) -> tuple[slice, slice]:
+        left, top, right, bottom = self.xyxy
+        return slice(top, bottom), slice(left, right)
+
+
+def _places(picture: np.ndarray, box: np.ndarray, text: str, colour: Colour) -> Iterator[_Place]:
+    """The places for a box's caption, best first."""
+    height, width = picture.shape[:2]
+    left, top, _, bottom = box.tolist()
+    for text_height in _text_heights(picture, box):
+        tag = _caption(text, colour, text_height)[:height, :width]
         tag_height, tag_width = tag.shape[:2]
-        left, top, _, bottom = box.tolist()
         x = min(left, width - tag_width)
-        rows = np.clip([top - tag_height, top, bottom, bottom - tag_height], 0, height - tag_height).tolist()
-        y = next((y for y in rows if is_free(x, y, tag)), None if thin_out else rows[0])
-        if y is not None:
-            area = np.s_[y : y + tag_height, x : x + tag_width]
-            picture[area] = tag
-            taken[area] = True
+        for y in np.clip([top - tag_height, top, bottom, bottom - tag_height], 0, height - tag_height).tolist():
+            yield _Place(tag, (x, y, x + tag_width, y + tag_height))
 
 
 def draw_line(

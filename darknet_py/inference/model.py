@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from darknet_py._utils.addresses import public_name
 from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, Dialect, DialectName, Fit
@@ -22,7 +23,7 @@ from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines.base import Engine, EngineSpec, Precision
 from darknet_py.inference.engines.choice import load_engine
 from darknet_py.inference.pipeline import Process, run_batches
-from darknet_py.inference.sources import Image, Item, Source, is_one_image, items
+from darknet_py.inference.sources import Image, Item, Source, is_one_image, is_stream, items
 from darknet_py.inference.threads import fork_safe, thread_limit
 from darknet_py.model_info import ModelInfo, ModelSpec, Names, describe, reported_names
 from darknet_py.notices import log
@@ -253,6 +254,8 @@ class Model:
     @fork_safe
     def _process_one(self, image: Image, process: Process[R]) -> R:
         path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        if path and is_stream(path):
+            raise DarknetError(f"{public_name(path)}: this is not one image. Loop over .stream() for an address.")
         if path and locate(path) and not is_one_image(path):
             raise DarknetError(f"{path}: this is not one image. Loop over .stream() for folders, lists and videos.")
         (result,) = process(self.engine, [Item(image, path)], [as_image(image)])

@@ -66,6 +66,12 @@ def test_names_are_a_list_that_also_gives_masks(detector):
     assert not len(nothing[nothing.names == "dog"]) and nothing.counts == {}
 
 
+def test_an_address_is_not_one_image_and_keeps_its_password(detector):
+    with pytest.raises(DarknetError, match="not one image") as error:
+        detector("rtsp://admin:secret@127.0.0.1/live")
+    assert "secret" not in str(error.value)
+
+
 @pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
 def test_the_bytes_of_a_file_are_an_image(detector, kind):
     write_image("noise.jpg", np.random.default_rng(0).integers(0, 256, BLANK.shape, np.uint8))

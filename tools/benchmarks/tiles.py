@@ -143,7 +143,8 @@ CONTENDERS: dict[str, Contender] = {
     "SAHI, its own size": partial(_sahi, side=None),
     "SAHI, 640": partial(_sahi, side=640),
     "supervision, its own 640": _supervision,
-    "darknet-py, `tile=640`": partial(_ours, tile=640),
+    # SAHI's own tiles are 900 by 1200 here, so this is the like of it.
+    "darknet-py, `tile=950`": partial(_ours, tile=950),
     "**darknet-py, `tile=True`**": partial(_ours, tile=True),
 }
 

@@ -8,7 +8,7 @@ from darknet_py._utils.files import PathLike
 from darknet_py.datasets import trainable
 from darknet_py.datasets.check.boxes import check_anchors, check_named, check_sizes
 from darknet_py.datasets.check.findings import Findings, counted
-from darknet_py.datasets.check.images import Picture, check_images, check_overlap, draw_labels
+from darknet_py.datasets.check.images import Drawing, Picture, check_images, check_overlap, draw_labels
 from darknet_py.datasets.check.weights import check_weights
 from darknet_py.datasets.samples import Samples, box_samples, class_labels, class_samples, read_samples
 from darknet_py.datasets.validation import require_scorable
@@ -19,6 +19,7 @@ from darknet_py.formats.data import Data, read_data, read_names
 from darknet_py.formats.labels import CLASS_LIMIT
 from darknet_py.formats.paths import output_path
 from darknet_py.heads import BoxHead
+from darknet_py.images.drawing import Labels
 from darknet_py.layers import KINDS
 from darknet_py.network import Network
 from darknet_py.notices import notice
@@ -30,6 +31,8 @@ def check(
     weights: PathLike | None = None,
     *,
     draw: PathLike | None = None,
+    line_width: int | None = None,
+    labels: Labels = "auto",
     dialect: DialectName | None = None,
     overrides: Overrides | None = None,
 ) -> Findings:
@@ -40,6 +43,8 @@ def check(
         cfg: The cfg, or an official model's name.
         weights: The weights that training would start from.
         draw: A folder in which to save each image with its labels drawn on it.
+        line_width: Of the drawn boxes, in pixels. By default it suits each box.
+        labels: Which drawn boxes get their name: "auto" leaves out those that would hide something. Or "all", "none".
         dialect: Whose Darknet to follow. By default the cfg and the weights decide.
         overrides: Values for keys of the cfg, such as {"net.batch": 16}.
 
@@ -68,7 +73,8 @@ def check(
     if network:
         _check_start(network, options, weights_file, findings)
     if options:
-        _check_dataset(options, network, detects, draw, findings)
+        drawing = None if draw is None else Drawing(output_path(draw), line_width, labels)
+        _check_dataset(options, network, detects, drawing, findings)
     return findings
 
 
@@ -84,7 +90,7 @@ def _check_start(network: Network, data: Data | None, weights: Path | None, find
 
 
 def _check_dataset(
-    data: Data, network: Network | None, detects: bool, draw: PathLike | None, findings: Findings
+    data: Data, network: Network | None, detects: bool, drawing: Drawing | None, findings: Findings
 ) -> None:
     names: list[str] = []
     with findings.collecting():
@@ -108,9 +114,9 @@ def _check_dataset(
                 check_sizes(network, samples, pictures[key])
                 if key == "train":
                     check_anchors(network, samples, pictures[key], findings)
-            if draw is not None:
-                folder = output_path(draw) / key
-                draw_labels(samples, pictures[key], names, folder)
+            if drawing:
+                folder = drawing.folder / key
+                draw_labels(samples, pictures[key], names, drawing._replace(folder=folder))
                 findings.facts.append(f"{key}: labels drawn in {folder}")
 
     if len(pictures) == 2:

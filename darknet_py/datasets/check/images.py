@@ -14,7 +14,7 @@ from darknet_py.boxes import to_xyxy
 from darknet_py.datasets.check.findings import Findings
 from darknet_py.datasets.samples import Samples, has_box
 from darknet_py.errors import DarknetError, Place
-from darknet_py.images.drawing import class_colour, draw_boxes
+from darknet_py.images.drawing import Labels, class_colour, draw_boxes
 from darknet_py.images.io import ImageInfo, image_info, read_image, write_image
 from darknet_py.notices import Notice, notice, redirect_notices, send
 
@@ -78,7 +78,15 @@ def check_overlap(train: Mapping[str, Picture], valid: Mapping[str, Picture]) ->
             notice(message, "image-in-both-splits", Place(path))
 
 
-def draw_labels(samples: Samples, pictures: Mapping[str, Picture], names: Sequence[str], folder: Path) -> None:
+class Drawing(NamedTuple):
+    """Where and how labels are drawn."""
+
+    folder: Path
+    line_width: int | None
+    labels: Labels
+
+
+def draw_labels(samples: Samples, pictures: Mapping[str, Picture], names: Sequence[str], drawing: Drawing) -> None:
     """Save each readable image with its labels on it, under a name that no dataset's image has."""
     uses: Counter[str] = Counter()
     for index, path in enumerate(tqdm(samples.paths, "Drawing", leave=False, unit="image", disable=None)):
@@ -88,14 +96,14 @@ def draw_labels(samples: Samples, pictures: Mapping[str, Picture], names: Sequen
         uses[stem.lower()] += 1
         number = uses[stem.lower()]
         name = f"{stem}.labels.jpg" if number == 1 else f"{stem}.labels{number}.jpg"
-        write_image(folder / name, _drawn(read_image(path), samples.labels(index), names))
+        write_image(drawing.folder / name, _drawn(read_image(path), samples.labels(index), names, drawing))
 
 
-def _drawn(image: np.ndarray, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
+def _drawn(image: np.ndarray, rows: np.ndarray, names: Sequence[str], drawing: Drawing) -> np.ndarray:
     height, width = image.shape[:2]
     boxes = np.where(has_box(rows)[:, None], rows[:, 1:], WHOLE_IMAGE)
     corners = to_xyxy(boxes) * (width, height, width, height)
     classes = rows[:, 0].astype(int).tolist()
     colours = [class_colour(label) for label in classes]
     captions = [names[label] if label < len(names) else str(label) for label in classes]
-    return draw_boxes(image, corners, colours, captions)
+    return draw_boxes(image, corners, colours, captions, line_width=drawing.line_width, labels=drawing.labels)
