@@ -175,6 +175,7 @@ def describe(network: "Network") -> ModelInfo:
         nms_beta=heads[-1].nms_beta if heads else None,
         tree=wordtree.tree if wordtree else None,
         output_shapes=output_shapes(network),
+        tile=net.tile,
     )
 
 

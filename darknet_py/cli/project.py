@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from darknet_py.cli.data import import_options, split_options
-from darknet_py.cli.options import command, network_options, seed_option
+from darknet_py.cli.detect import drawing_options
+from darknet_py.cli.options import command, network_options, seed_option, tile_option
 
 
 @command("new BCCD", "new BCCD --minutes 2", "new photos --from my.cfg --out cells --set net.max_batches=500")
@@ -21,6 +22,7 @@ from darknet_py.cli.options import command, network_options, seed_option
     help="How to train. darknet writes only what Darknet itself can follow [default: fast].",
 )
 @click.option("--minutes", type=float, help="Train for about this long on this machine [default: by the data].")
+@tile_option
 @import_options
 @network_options
 @seed_option
@@ -55,6 +57,7 @@ def _duration(seconds: float) -> str:
 @click.argument("cfg")
 @click.argument("weights", required=False)
 @click.option("--draw", metavar="FOLDER", help="Save each image there, with its labels on it.")
+@drawing_options
 @click.option("--all", "everything", is_flag=True, help="List every problem, not five of each kind.")
 @network_options
 def check(everything: bool, **options: Any) -> None:

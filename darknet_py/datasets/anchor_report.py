@@ -144,6 +144,7 @@ def calc_anchors(
         in_cells = unit != input_size
         default_k = head.options.num
         fit = fit or network.training_fit
+        tile = network.options.tile
     elif size is not None and cfg is None:
         samples = box_samples(options, "train", ANY_CLASS, ANY_CLASS)
         classes = options.classes or 0
@@ -153,11 +154,12 @@ def calc_anchors(
         # A letterbox is worked out in whole pixels, which cells are too coarse for.
         input_size = (CELL_PIXELS * size[0], CELL_PIXELS * size[1]) if in_cells else size
         default_k = 5
+        tile = 0
     else:
         raise DarknetError("Give either the cfg that the anchors are for, or both -width and -height.")
 
     fit = fit_named(fit or "stretch", detector=True)
-    relative_sizes = k_means.box_sizes(samples, fit, input_size)
+    relative_sizes = k_means.box_sizes(samples, fit, input_size, tile)
     anchors = k_means.cluster(relative_sizes, default_k if k is None else k, seed) * unit
     digits = 4 if in_cells else 0
     anchors = anchors.round(digits).clip(min=10.0**-digits)  # none may be written as 0

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # clustering alone has no need of torch
 
 MOST_ANCHORS = 100
 SAMPLE = 20_000  # more boxes than this no longer move the centres, and so only cost time
+COMFORTABLE_PIXELS = 24  # the side of a box, in a network's input, that even a stride of 32 finds
 RESTARTS = 6
 ROUNDS = 60
 
@@ -121,6 +122,18 @@ def input_scale(image_size: Size, fit: Fit, input_size: Size, tile: int = 0) -> 
     return np.divide(image_size, seen) * np.divide(fitted, input_size)
 
 
+def tile_for(samples: Samples, input_size: Size) -> int:
+    """The widest tile in which nine boxes in ten are comfortably large, but no narrower than the network's input."""
+    sizes = samples.rows[:, 3:].copy()
+    for index in np.flatnonzero(np.diff(samples.starts)):
+        sizes[samples.starts[index] : samples.starts[index + 1]] *= image_info(samples.paths[index]).size
+    sides = np.sqrt(sizes[has_box(samples.rows)].prod(1))
+    if not len(sides):
+        raise DarknetError("The training images have no boxes to choose a tile size for. Label some first.")
+    shrink = np.percentile(sides, 10) / COMFORTABLE_PIXELS
+    return round(input_size[0] * max(float(shrink), 1))
+
+
 def anchored_heads(network: "Network") -> list["AnchoredHead"]:
     """The heads that predict from anchors. It is an error if there is none."""
     from darknet_py.heads.anchored import AnchoredHead
@@ -158,7 +171,7 @@ def tell_repeats(anchors: np.ndarray) -> None:
 def anchors_for(network: "Network", samples: Samples, k: int | None = None, seed: int = 0) -> np.ndarray:
     """(k, 2) anchors in the head's unit, for images fitted as in training. `k` is the cfg's `num` unless given."""
     head = anchored_heads(network)[-1]
-    sizes = box_sizes(samples, network.training_fit, input_size(network))
+    sizes = box_sizes(samples, network.training_fit, input_size(network), network.options.tile)
     anchors = cluster(sizes, head.options.num if k is None else k, seed)
     tell_repeats(anchors)
     return anchors * anchor_unit(network, head)

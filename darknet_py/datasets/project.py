@@ -45,6 +45,7 @@ class Project:
         classes: The number of classes.
         batch: Images in each iteration.
         iterations: The length of the training.
+        tile: The width of the tiles that it trains on, or 0 for whole images.
     """
 
     data: Path
@@ -55,6 +56,7 @@ class Project:
     classes: int
     batch: int
     iterations: int
+    tile: int = 0
 
     @property
     def commands(self) -> dict[str, str]:
@@ -64,7 +66,7 @@ class Project:
         train_flags = ["-map", "-clear"] if self.clear else ["-map"]
         return {
             "train": self._command("detector train", [self.data, self.cfg, *start], train_flags),
-            "score": self._command("detector map", [self.data, self.cfg, final], []),
+            "score": self._command("detector map", [self.data, self.cfg, final], ["--tile"] if self.tile else []),
             "export": self._command("export", [self.cfg, final, self.cfg.with_suffix(".onnx")], []),
         }
 
@@ -95,6 +97,7 @@ def new_project(
     scratch: bool = False,
     recipe: Recipe | None = None,
     minutes: float | None = None,
+    tile: bool | int = False,
     seed: int = 0,
     dialect: DialectName | None = None,
     overrides: Overrides | None = None,
@@ -117,6 +120,7 @@ def new_project(
         scratch: Start from random weights.
         recipe: "fast", the default, or "darknet" for only such keys as Darknet itself can follow.
         minutes: Make the training as long as this machine can do in about this time. By default the data decides.
+        tile: Train on tiles, for small objects in large images. True picks their width, and a number gives it.
         seed: Of the drawn split and the anchors.
         dialect: Which Darknet's rules to follow; by default that of the cfg and the weights.
         overrides: Keys to write into the cfg, such as `{"net.width": 320}`.
@@ -165,6 +169,8 @@ def new_project(
     data = read_data(data_path)
     classes = data.classes or 1
     samples = box_samples(data, "train", classes)
+    if tile:
+        overrides = {**recipes.tile_changes(network, samples, tile, seed), **overrides}
     if has_cfg:
         text = _refreshed_cfg(network, samples, classes, overrides)
     else:
@@ -180,7 +186,7 @@ def new_project(
         _replace_cfg(cfg, text)
     _remember(out, start, dialect)
     return Project(
-        data_path, cfg, start.weights, start.classes == classes, dialect, classes, net.batch, net.max_batches
+        data_path, cfg, start.weights, start.classes == classes, dialect, classes, net.batch, net.max_batches, net.tile
     )
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from darknet_py.datasets import fast_recipe
-from darknet_py.datasets.anchors import anchors_for
+from darknet_py.datasets.anchors import anchors_for, input_size, tile_for
 from darknet_py.datasets.fast_recipe import Changes
 from darknet_py.datasets.samples import Samples
 from darknet_py.errors import DarknetError
@@ -18,6 +18,7 @@ from darknet_py.formats.paths import base_name
 from darknet_py.heads import Region
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.heads.yolo import Yolo
+from darknet_py.images.resize import SMALLEST_TILE
 from darknet_py.network import Network
 from darknet_py.transfer import class_overrides
 
@@ -100,6 +101,18 @@ def class_changes(network: Network, samples: Samples, classes: int) -> Changes:
 
 def _box_counts(samples: Samples, classes: int) -> np.ndarray:
     return np.bincount(samples.rows[:, 0].astype(int), minlength=classes)
+
+
+def tile_changes(network: Network, samples: Samples, tile: bool | int, seed: int) -> Changes:
+    """The keys for training on tiles that are `tile` pixels wide. True keeps the cfg's width, or else chooses one."""
+    if tile is True:
+        tile = network.options.tile or tile_for(samples, input_size(network))
+    if tile < SMALLEST_TILE:
+        raise DarknetError(f"A tile is at least {SMALLEST_TILE} pixels wide, not {tile}.")
+    if tile == network.options.tile:
+        return {}
+    changes: Changes = {"net.tile": tile}
+    return changes | _anchors(_with_changes(network, changes), samples, seed)
 
 
 def _anchors(network: Network, samples: Samples, seed: int) -> Changes:

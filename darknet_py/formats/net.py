@@ -35,6 +35,7 @@ class NetOptions:
     height: Positive = 0
     channels: Positive = 0
     letter_box: AlexeyAB[bool] = False
+    tile: Ours[Count] = 0  # the width in pixels of the tiles to train and detect on; 0 for whole images
     inputs: Unused[int] = 0
     time_steps: Refused[int] = 1
 

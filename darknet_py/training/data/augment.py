@@ -13,10 +13,11 @@ from darknet_py.boxes import to_xyxy
 from darknet_py.dialect import Dialect, Fit
 from darknet_py.formats.net import NetOptions
 from darknet_py.images.io import Size
-from darknet_py.images.resize import fit_image, in_channels
+from darknet_py.images.resize import fit_image, in_channels, tile_height
 from darknet_py.network import Network
 from darknet_py.training.data import geometry
 from darknet_py.training.data.colour import Jitter, jitter_bytes, random_jitter
+from darknet_py.training.data.tiles import random_tile
 
 Labelled = tuple[np.ndarray, np.ndarray]  # a BGR image and its (N, 5) label rows
 Draw = Callable[[], Labelled]  # gives a random one
@@ -112,6 +113,9 @@ class BoxAugmenter(Augmenter):
     def __call__(self, rng: random.Random, draw: Draw, size: Size) -> Sample:
         count = self._images_in_a_mix() if rng.random() < 0.5 else 1
         drawn = [draw() for _ in range(count)]
+        if self.net.tile:
+            tile_size = self.net.tile, tile_height(self.net.tile, (self.net.width, self.net.height))
+            drawn = [random_tile(rng, image, rows, tile_size) for image, rows in drawn]
         has_whole_image_label = any((rows[:, 3] == 0).any() for _, rows in drawn)
         if count == 1 or has_whole_image_label:  # which would be untrue of a mix
             sample = self._single(rng, *drawn[0], size)
