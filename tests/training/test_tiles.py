@@ -9,12 +9,13 @@ import pytest
 from darknet_py import Detector, Network
 from darknet_py.boxes import to_xyxy
 from darknet_py.datasets import anchors
+from darknet_py.datasets.check import check
 from darknet_py.datasets.project import new_project
 from darknet_py.formats.labels import format_labels
 from darknet_py.images.io import write_image
 from darknet_py.training.data.dataset import Dataset
 from darknet_py.training.data.tiles import random_tile
-from support.helpers import write
+from support.helpers import run, write
 
 WIDTH, HEIGHT, SIDE = 1200, 800, 48
 
@@ -52,7 +53,8 @@ def test_a_tile_has_the_labels_of_what_it_shows():
 
 
 def anchor_pixels(cfg):
-    return anchors.present_anchors(Network.from_cfg(cfg)) * 128
+    network = Network.from_cfg(cfg)
+    return anchors.present_anchors(network) * anchors.input_size(network)
 
 
 def test_a_project_for_tiles(photos):
@@ -70,9 +72,18 @@ def test_a_project_for_tiles(photos):
 
 def test_a_project_can_turn_to_tiles_and_then_stays_so(photos):
     cfg = new_project(photos, "cfg/shapes.cfg", "out", scratch=True).cfg
-    assert anchor_pixels(cfg).max() < 8
+    width = Network.from_cfg(cfg).options.width
+    np.testing.assert_allclose(anchor_pixels(cfg), SIDE * width / WIDTH, atol=0.1)
     assert new_project(photos, out="out", tile=384).tile == 384
-    np.testing.assert_allclose(anchor_pixels(cfg), 16, atol=0.1)
+    np.testing.assert_allclose(anchor_pixels(cfg), SIDE * width / 384, atol=0.1)
     text = cfg.read_text()
     assert new_project(photos, out="out").tile == new_project(photos, out="out", tile=True).tile == 384
     assert cfg.read_text() == text
+
+
+def test_check_suggests_tiles_once_and_is_then_content(photos):
+    project = new_project(photos, "cfg/shapes.cfg", "out", scratch=True, overrides={"net.width": 64, "net.height": 64})
+    text = check(project.data, project.cfg).text(None)
+    assert text.count("--tile") == 1 and "too small to learn" not in text
+    new_project(photos, out="out", tile=True)
+    assert "0 errors, 0 notices" in run("check", project.data, project.cfg, "--draw", "drawn", "--labels", "none").out

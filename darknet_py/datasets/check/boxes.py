@@ -13,11 +13,14 @@ from darknet_py.errors import Place
 from darknet_py.formats.data import Data
 from darknet_py.formats.labels import find_labels, read_labels
 from darknet_py.heads.anchored import AnchoredHead
-from darknet_py.images.resize import letterboxed_size
 from darknet_py.network import Network
 from darknet_py.notices import notice
 
 SMALLEST_PIXELS = 4
+# Tiles are suggested if this share of the boxes have a side under so many pixels, because their images shrink so much.
+TILE_SHARE = 0.2
+TILE_PIXELS = 12
+TILE_SHRINK = 2.5
 ANCHOR_MARGIN = 0.1  # of average IoU, below that of anchors made for the boxes
 
 
@@ -33,17 +36,47 @@ def check_named(data: Data, key: str, network: Network, samples: Samples, named_
             notice(message, "unnamed-class", place)
 
 
+def _input_pixels(network: Network, rows: np.ndarray, picture: Picture) -> np.ndarray:
+    """The (N, 2) widths and heights of an image's labels, in pixels of the network's input."""
+    input_size = anchors.input_size(network)
+    scale = anchors.input_scale(picture.info.size, network.training_fit, input_size, network.options.tile)
+    return rows[:, 3:] * scale * input_size
+
+
+def suggest_tiles(network: Network, samples: Samples, pictures: Mapping[str, Picture]) -> bool:
+    """Give one notice if many boxes are tiny only because their images are large. Returns whether it did."""
+    if network.options.tile:
+        return False
+    input_size = anchors.input_size(network)
+    total = 0
+    tiny = 0
+    for index, path in enumerate(samples.paths):
+        if path not in pictures:
+            continue
+        rows = samples.labels(index)
+        rows = rows[has_box(rows)]
+        total += len(rows)
+        if np.divide(pictures[path].info.size, input_size).max() >= TILE_SHRINK:
+            tiny += int((_input_pixels(network, rows, pictures[path]).min(1) < TILE_PIXELS).sum())
+    if tiny <= TILE_SHARE * total:
+        return False
+    message = (
+        f"{tiny:,} of {total:,} training boxes shrink to under {TILE_PIXELS} pixels in the {input_size[0]} x "
+        f"{input_size[1]} input, which is too small to find well. Train on tiles: run `darknet-py new` with --tile, "
+        "or set `tile` in [net] to a tile's width in pixels."
+    )
+    notice(message, "needs-tiles", Place(network.config.path))
+    return True
+
+
 def check_sizes(network: Network, samples: Samples, pictures: Mapping[str, Picture]) -> None:
     """Give a notice for each box that is too small to learn at the network's input size."""
     input_size = anchors.input_size(network)
     for index, path in enumerate(samples.paths):
         if path not in pictures:
             continue
-        fitted_size = input_size
-        if network.training_fit == "letterbox":
-            fitted_size = letterboxed_size(pictures[path].info.size, input_size)
         rows = samples.labels(index)
-        pixels = rows[:, 3:] * fitted_size
+        pixels = _input_pixels(network, rows, pictures[path])
         too_small = has_box(rows) & (pixels.min(1) < SMALLEST_PIXELS)
         for row, place in _places(path, too_small):
             message = (
@@ -72,7 +105,7 @@ def check_anchors(network: Network, samples: Samples, pictures: Mapping[str, Pic
     if not heads or not has_box(readable.rows).any():
         return
 
-    sizes = anchors.box_sizes(readable, network.training_fit, anchors.input_size(network))
+    sizes = anchors.box_sizes(readable, network.training_fit, anchors.input_size(network), network.options.tile)
     present = anchors.present_anchors(network)
     clustered = anchors.cluster(sizes, min(len(present), anchors.MOST_ANCHORS))
     present_iou = anchors.average_iou(sizes, present)

@@ -6,7 +6,7 @@ from pathlib import Path
 from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.datasets import trainable
-from darknet_py.datasets.check.boxes import check_anchors, check_named, check_sizes
+from darknet_py.datasets.check.boxes import check_anchors, check_named, check_sizes, suggest_tiles
 from darknet_py.datasets.check.findings import Findings, counted
 from darknet_py.datasets.check.images import Drawing, Picture, check_images, check_overlap, draw_labels
 from darknet_py.datasets.check.weights import check_weights
@@ -99,6 +99,7 @@ def _check_dataset(
             notice("it has no valid line, so the trained network cannot be scored.", "no-valid", Place(data.path))
 
     pictures: dict[str, dict[str, Picture]] = {}
+    needs_tiles = False
     for key in ("train", "valid") if data.valid else ("train",):
         with findings.collecting():
             samples = _samples(data, key, network, detects, names, findings)
@@ -111,7 +112,10 @@ def _check_dataset(
                 _check_examples(data, samples, names)
             if network and detects:
                 check_named(data, key, network, samples, len(names))
-                check_sizes(network, samples, pictures[key])
+                if key == "train":
+                    needs_tiles = suggest_tiles(network, samples, pictures[key])
+                if not needs_tiles:  # or each box would repeat it
+                    check_sizes(network, samples, pictures[key])
                 if key == "train":
                     check_anchors(network, samples, pictures[key], findings)
             if drawing:
