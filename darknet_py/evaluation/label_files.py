@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.datasets.importing import archives, store
-from darknet_py.datasets.importing.importer import located, open_source
 from darknet_py.datasets.importing.index import digest, key_of, read_index
+from darknet_py.datasets.importing.opening import located, open_source
 from darknet_py.errors import DarknetError, Place
 from darknet_py.evaluation.matching import nearest
 from darknet_py.formats.data import Data

@@ -36,7 +36,6 @@ class Colab:
         self.drive.mkdir()
         self.files = Mock()
         self.commands = []
-        self.skipped = {"pip", "doctor"}
         self.on_output = lambda: None
         self.popen = subprocess.Popen
         drive = SimpleNamespace(mount=self.mount, flush_and_unmount=lambda: None)
@@ -63,7 +62,7 @@ class Colab:
 
     def start(self, command, **options):
         self.commands.append(command[2:])
-        self.process = self.popen(["true"] if self.skipped & set(command[2:4]) else command, **options)
+        self.process = self.popen(["true"] if command[2] == "pip" else command, **options)
         return self.process
 
     def run(self, cell, **form):
