@@ -234,9 +234,13 @@ class Detections(Result):
         """The same detections as a `supervision.Detections`. That package is not installed with this one."""
         import supervision
 
-        data = {"class_name": np.array(self.names, dtype=str)}
+        names = np.array(self.names, dtype=str)
         return supervision.Detections(
-            self.xyxy, confidence=self.confidence, class_id=self.class_id, tracker_id=self.track_id, data=data
+            self.xyxy,
+            confidence=self.confidence,
+            class_id=self.class_id,
+            tracker_id=self.track_id,
+            data={"class_name": names},
         )
 
     def _repr_jpeg_(self) -> bytes:

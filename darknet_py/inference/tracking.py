@@ -92,7 +92,7 @@ class _Video:
         matched = self.tracker.update(objects, timestamp=self.clock)
         track_id = np.full(len(found), NO_TRACK)
         if len(matched):
-            track_id[matched.data["row"]] = matched.tracker_id
+            track_id[np.asarray(matched.data["row"])] = matched.tracker_id
         return track_id
 
     def _counted(self, found: Detections, counter: LineCounter) -> Detections:

@@ -105,7 +105,7 @@ def _ours(detector: Detector, image: np.ndarray, thresh: float, tile: bool | int
 def _supervision(detector: Detector, image: np.ndarray, thresh: float) -> np.ndarray:
     import supervision
 
-    found = supervision.InferenceSlicer(lambda tile: detector(tile, thresh).clipped().to_supervision())(image)
+    found: Any = supervision.InferenceSlicer(lambda tile: detector(tile, thresh).clipped().to_supervision())(image)
     return np.column_stack([found.xyxy, found.confidence, found.class_id])
 
 
