@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
@@ -157,8 +158,9 @@ def running() -> Iterator[Run]:
     with _handling(STOP_SIGNALS, run._on_signal), redirect_notices(run._on_notice), run._outputs:
         try:
             yield run
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as stop:
             was_stopped = True
+            traceback.clear_frames(stop.__traceback__)  # they may hold a camera's stream, which reports as it closes
     if was_stopped and not run._is_meant_to_stop:
         run.report(DarknetError("Stopped early. What was done so far is kept."))
     if run.failures:

@@ -149,6 +149,15 @@ def test_a_camera_that_drops_is_followed_and_shows_in_the_status(demo):
     assert process.returncode == 1 and len(entries()) >= 10
 
 
+def test_ctrl_c_in_the_middle_of_post_processing_is_a_cameras_normal_end(demo, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("darknet_py.inference.detector.postprocess", interrupted)
+    with Camera() as camera:
+        assert "dropped to keep up" in run(*demo, camera.address).err
+
+
 def test_a_time_limit_ends_a_stall(demo):
     with Camera(["frame"] * 5 + ["stall"]) as camera:
         assert "Lost connections" not in run(*demo, camera.address, "-time_limit_sec", 2).err

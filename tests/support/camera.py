@@ -94,8 +94,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             mjpeg = "multipart/x-mixed-replace; boundary=frame"
             self.send_header("Content-Type", mjpeg if camera.kind == "mjpeg" else "video/mp2t")
             self.end_headers()
-        encode = self.jpeg_part if camera.kind == "mjpeg" else self.ts_encoder()
-        with contextlib.suppress(OSError):
+        encoder = contextlib.nullcontext(self.jpeg_part) if camera.kind == "mjpeg" else self.ts_encoder()
+        with encoder as encode, contextlib.suppress(OSError):
             while action in ("frame", "bad") and not camera.closed.is_set():
                 image = numbered(camera.number_now(), background=camera.background)
                 self.wfile.write(encode(image, action == "bad"))
@@ -109,6 +109,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         data = b"\xff\xd8" + bytes(3000) if is_bad else cv2.imencode(".jpg", image)[1].tobytes()
         return b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(data), data)
 
+    @contextlib.contextmanager
     def ts_encoder(self):
         chunks = []
 
@@ -125,4 +126,5 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             chunks.clear()
             return data[:376] + bytes(len(data) - 376) if is_bad else data
 
-        return encode
+        with container:  # left to the garbage collector, it crashes older versions of PyAV
+            yield encode
