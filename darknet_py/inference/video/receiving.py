@@ -14,7 +14,7 @@ OLDEST_SECONDS = 0.3  # a live frame that has waited for longer is dropped
 FIRST_RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 5.0
 POLL_SECONDS = 0.1  # on Windows, Ctrl-C does not end a wait
-CLOSING_SECONDS = 0.5  # a thread that is stuck in a stall ends by itself later
+CLOSING_SECONDS = 0.25  # a thread that is stuck in a stall ends by itself later
 
 # The kinds of notice about a live source
 CONNECTION_LOST = "connection-lost"
