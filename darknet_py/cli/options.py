@@ -75,8 +75,11 @@ def _without_credentials(words: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except click.UsageError as error:
-        error.message = hide_credentials(error.message, words)
-        raise
+        message = error.format_message()
+        public = hide_credentials(message, words)
+        if public == message:
+            raise
+        raise click.UsageError(public, error.ctx) from None
     except DarknetError as error:
         error.args = (hide_credentials(str(error), words),)
         raise

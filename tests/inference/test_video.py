@@ -2,6 +2,9 @@
 
 import http.server
 import itertools
+import socket
+import subprocess
+import sys
 import threading
 import time
 import traceback
@@ -133,7 +136,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_dropped_are_counted(kind, n
         stream.close()
     assert number_in(second.content) > sent + 20  # a queue would give the frame after the first
     assert (first.frame, first.time) == (0, 0) and second.frame > 5 and second.time > 0.5
-    assert "2 frames were used" in notices() and " 0 were dropped" not in notices()
+    assert "2 frames were taken" in notices() and " 0 were dropped" not in notices()
 
 
 @pytest.mark.parametrize("kind", ["mjpeg", "ts"])
@@ -148,6 +151,31 @@ def test_a_camera_is_connected_to_again_after_drops_refusals_and_stalls(kind, no
                 break
     assert times == sorted(times)
     assert "Lost connections: 2." in notices() and "arrived damaged" in notices()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")
+def test_a_program_can_end_while_its_camera_stalls():
+    script = """
+import ctypes, sys, time
+from darknet_py.inference.sources import items
+stream = items(sys.argv[1])
+next(stream)
+time.sleep(0.3)
+stream.close()
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, 300_000, None)  # as when a large library is unloaded, after Python has gone
+"""
+    with Camera(["frame"] * 4 + ["stall"]) as camera:
+        result = subprocess.run([sys.executable, "-c", script, camera.address], capture_output=True, timeout=60)
+    assert result.returncode == 0 and b"Traceback" not in result.stderr
+
+
+def test_a_server_that_never_answers_is_given_up(monkeypatch):
+    monkeypatch.setattr(decoding, "STALL_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for scheme in ("http", "rtsp", "rtmp"):
+            _, errors = read(f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/live")
+            assert "cannot be opened" in errors
 
 
 def test_a_live_playlist_is_played_and_a_finished_one_ends():

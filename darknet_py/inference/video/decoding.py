@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from functools import partial
 from operator import attrgetter
+from typing import cast
 
 import av
 import cv2
@@ -29,11 +30,7 @@ RESTART_SECONDS = 1  # a timestamp that goes back further starts another recordi
 LARGEST_BLOCK_HEADER = 256  # bytes between two packets of a Matroska file
 PLAYLISTS = {"hls", "dash"}
 STATE_THEIR_LENGTH = {"mov", "matroska", "flv", "asf"}  # the length of other formats is an estimate
-STREAM_OPTIONS = {
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets whenever the machine is busy
-    "analyzeduration": "500000",  # microseconds. The default waits for five seconds of video.
-    "fpsprobesize": "0",
-}
+OWN_TIMEOUT = ("rtsp", "rtp", "udp", "srt")  # schemes that ignore rw_timeout. To RTMP, `timeout` means to listen.
 
 
 class VideoReader:
@@ -52,7 +49,7 @@ class VideoReader:
         self._container = _open(location, name, is_address)
         self._format = self._container.format.name.partition(",")[0]
         self._lacks_size = is_address and (self._container.size or 0) <= 0
-        self._stream = self._container.streams.best("video")
+        self._stream = cast("av.VideoStream", self._container.streams.best("video"))
         self._decoder = self._stream.codec_context
         self._converter = VideoReformatter()
         self._packets = self._demux()
@@ -167,7 +164,7 @@ class VideoReader:
                 errors += 1
                 self._met_damage = True
                 if not isinstance(error, av.InvalidDataError) or errors > MOST_ERRORS_IN_A_ROW:
-                    self._failure = _reason(error)
+                    self._failure = str(error.strerror)
                     return
 
     def _pictures(self) -> Iterator[av.VideoFrame]:
@@ -196,7 +193,7 @@ class VideoReader:
     def _stated_seconds(self) -> float | None:
         """Where the file's header says that it ends."""
         if self._format == "avi":  # FFmpeg shortens the duration of a cut one, but not the count
-            return float(self._stream.frames * self._stream.time_base)
+            return float(self._stream.frames * (self._stream.time_base or 0))
         if self._format in STATE_THEIR_LENGTH and self._container.duration:
             return self._container.duration / av.time_base
         return None
@@ -243,13 +240,11 @@ class _Clock:
 def _open(location: str, name: str, is_address: bool) -> "av.container.InputContainer":
     try:
         if is_address:
-            container = av.open(
-                location, container_options=STREAM_OPTIONS, timeout=STALL_SECONDS, metadata_errors="ignore"
-            )
+            container = av.open(location, container_options=_stream_options(location), metadata_errors="ignore")
         else:
             container = av.open(f"file:{location}", metadata_errors="ignore")  # or 12:30.mp4 would name a protocol
     except av.FFmpegError as error:
-        reason = _reason(error)
+        reason = str(error.strerror)
     else:
         video = container.streams.best("video")
         if video is not None and video.codec_context is not None:
@@ -261,5 +256,15 @@ def _open(location: str, name: str, is_address: bool) -> "av.container.InputCont
     raise DarknetError(message, "unreadable-video")
 
 
-def _reason(error: av.FFmpegError) -> str:
-    return f"no answer in {STALL_SECONDS:.0f} seconds" if isinstance(error, av.ExitError) else str(error.strerror)
+def _stream_options(address: str) -> dict[str, str]:
+    """FFmpeg times a stall itself. PyAV's `timeout` calls into Python while it waits, which crashes an exit."""
+    microseconds = str(round(STALL_SECONDS * 1e6))
+    options = {
+        "rw_timeout": microseconds,
+        "rtsp_flags": "prefer_tcp",  # UDP loses packets whenever the machine is busy
+        "analyzeduration": "500000",  # the default waits for five seconds of video
+        "fpsprobesize": "0",
+    }
+    if address.startswith(OWN_TIMEOUT):
+        options["timeout"] = microseconds
+    return options

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import cast
 
 import av
 import cv2
@@ -63,7 +64,7 @@ class VideoWriter:
         with self._explained():
             self._container = av.open(self._file, "w", container, container_options=CONTAINER_OPTIONS)
             self._container.metadata.update(comment=comment, service_provider=comment)  # the second is MPEG-TS's
-            self._stream = self._container.add_stream(codec, rate, CODEC_OPTIONS[codec])
+            self._stream = cast("av.VideoStream", self._container.add_stream(codec, rate, CODEC_OPTIONS[codec]))
             encoder = self._stream.codec_context
             encoder.width, encoder.height = (side + side % 2 for side in size)  # colour is stored for 2 x 2 pixels
             encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
@@ -77,7 +78,7 @@ class VideoWriter:
         width, height = self._size
         image = cv2.resize(image, self._size)
         image = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
-        frame = av.VideoFrame.from_ndarray(image, format="bgr24")
+        frame = av.VideoFrame.from_ndarray(np.asarray(image, np.uint8), format="bgr24")
         has_header = self._file.length > 0
         length = self._file.length
         frame.pts = self._next_stamp(time)

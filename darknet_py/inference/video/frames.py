@@ -1,6 +1,7 @@
 """What video files, streams and cameras have in common."""
 
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,11 +33,13 @@ class Reader(Protocol):
 
     Attributes:
         live: Whether it is endless, so that its end means a lost connection.
-        bad_frames: How many frames so far were lost or damaged.
     """
 
     live: bool
-    bad_frames: int
+
+    @property
+    def bad_frames(self) -> int:
+        """How many frames so far were lost or damaged."""
 
     def frames(self) -> Iterator[Frame]:
         """Yield every frame that can be read, then raise a `DarknetError` if a finite video was not whole."""
@@ -44,6 +47,6 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def believable_fps(*rates: float | None) -> float | None:
+def believable_fps(*rates: float | Fraction | None) -> float | None:
     """The first of these that can be a frame rate."""
     return next((float(rate) for rate in rates if rate and 0 < rate <= HIGHEST_FPS), None)

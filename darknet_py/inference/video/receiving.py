@@ -99,7 +99,7 @@ class _Receiver:
         if bad_frames:
             notice(f"some frames arrived damaged ({bad_frames:,} in all).", BAD_FRAMES, self._place)
         dropped = self._received - self._taken
-        message = f"{self._taken:,} frames were used, and {dropped:,} were dropped to keep up."
+        message = f"{self._taken:,} frames were taken, and {dropped:,} were dropped to keep up."
         if self._outages:
             message += f" Lost connections: {self._outages:,}."
         notice(message, CAMERA_CLOSED, self._place)
