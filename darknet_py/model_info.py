@@ -181,7 +181,8 @@ def describe(network: "Network") -> ModelInfo:
 
 def output_shapes(network: "Network") -> list[tuple[int, ...]]:
     """Return the (channels, height, width) of each detection head, or of a classifier's output, at the cfg's size."""
-    return [tuple(layer.shape) for layer in network.box_heads or [network.output]]
+    layers = network.box_heads or (network.output,)
+    return [tuple(layer.shape) for layer in layers]
 
 
 def _default_fit(network: "Network") -> tuple[Fit, FitSource, str]:

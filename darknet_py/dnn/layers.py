@@ -113,7 +113,7 @@ def _parts(section: Section, index: int) -> list[tuple[str, str]]:
 
 def unconnected(sections: Sequence[Section]) -> set[int]:
     """The numbers of the sections whose output no other one takes."""
-    taken = set()
+    taken: set[int] = set()
     for index, section in enumerate(sections):
         keys = read_options(_Keys, section)
         sources = keys.layers if section.name == "route" else (-1, *keys.from_)

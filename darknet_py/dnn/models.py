@@ -64,7 +64,8 @@ class Model:
         self: M, size: Sequence[int] | int | None = None, height: int | None = None, *, width: int | None = None
     ) -> M:
         """Takes `(width, height)`, or the two as arguments of their own."""
-        self._size = np.ravel(size if height is None else (width or size, height)).tolist()
+        given: list[Any] = [side for side in (size, width, height) if side is not None]
+        self._size = np.ravel(given).tolist()
         return self
 
     def setInputMean(self: M, mean: Scalar) -> M:
@@ -99,7 +100,7 @@ class Model:
         """Return the output layers' arrays for one (H, W, C) frame."""
         if not len(self._size):
             raise Error("Input size not specified. Call setInputSize or setInputParams first.")
-        scale = (self._scale,) * 4 if np.ndim(self._scale) == 0 else self._scale
+        scale = np.resize(self._scale, 4).tolist()  # one number is for every channel
         padding = cv2.dnn.DNN_PMODE_CROP_CENTER if self._crop else cv2.dnn.DNN_PMODE_NULL
         params = cv2.dnn.Image2BlobParams(scale, self._size, self._mean, self._swap, mode=padding)
         self._net.setInput(cv2.dnn.blobFromImageWithParams(frame, params))
@@ -153,7 +154,8 @@ class DetectionModel(Model):
             survivors = []
             for group in np.unique(groups):
                 members = np.flatnonzero(groups == group)
-                best = cv2.dnn.NMSBoxes(rectangles[members], confidences[members], confThreshold, nmsThreshold)
+                candidates = rectangles[members].tolist()
+                best = cv2.dnn.NMSBoxes(candidates, confidences[members], confThreshold, nmsThreshold)
                 survivors.append(members[list(best)])
             kept = np.concatenate(survivors)
         if not len(kept):

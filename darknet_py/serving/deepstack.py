@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from python_multipart.exceptions import FormParserError
 from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -107,6 +108,8 @@ class _Service:
             found = await self._run(request, data, thresh)
         except asyncio.TimeoutError:
             raise HTTPException(408, f"The request took over {self.limits.upload_seconds:g} s to arrive.") from None
+        except FormParserError:
+            raise HTTPException(400, "The request is not a valid multipart form.") from None
         except DarknetError as error:
             raise HTTPException(STATUS_OF_KIND.get(error.kind, 500), str(error)) from None
         finally:
@@ -128,9 +131,9 @@ class _Service:
     async def _run(self, request: Request, data: bytes, thresh: float) -> Detections:
         """Detect, unless the client gives up first. Otherwise impatient clients would keep the queue full for ever."""
         result = asyncio.wrap_future(self.workers.submit(data, thresh))
-        disconnect = asyncio.ensure_future(request.receive())  # nothing else can follow the body
+        disconnect: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # nothing else can follow the body
         try:
-            await asyncio.wait([result, disconnect], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((result, disconnect), return_when=asyncio.FIRST_COMPLETED)
             if not result.done():
                 raise ClientDisconnect
             return result.result()

@@ -6,9 +6,9 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -79,19 +79,21 @@ class _Channel:
             del self._clients[wake]
 
 
-class _Stream(NamedTuple):
-    """An ASGI application that answers with a channel's messages, passed through `framing`."""
+@dataclass
+class _Stream:
+    """An ASGI application that answers with a channel's messages, passed through `framing` if it has one."""
 
     channel: _Channel
     media_type: str
-    framing: Callable[[Chunks], Chunks] = lambda messages: messages
+    framing: Callable[[Chunks], Chunks] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         require_key(request, request.query_params.get("api_key"))
         headers = {"Cache-Control": "no-cache, private", "Connection": "close"}
         with self.channel.subscription() as messages:
-            response = StreamingResponse(self.framing(messages), headers=headers, media_type=self.media_type)
+            body = self.framing(messages) if self.framing else messages
+            response = StreamingResponse(body, headers=headers, media_type=self.media_type)
             await response(scope, receive, send)
 
 

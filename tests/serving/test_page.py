@@ -2,19 +2,13 @@
 
 import base64
 import copy
-import os
-import shutil
 
-import pytest
-from selenium import webdriver
 from selenium.webdriver.support.wait import WebDriverWait
 
 from darknet_py.serving import create_app, listening
+from support.browser import browser  # noqa: F401
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
-OFFLINE = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-)
 DROP = """
 const transfer = new DataTransfer();
 transfer.items.add(new File([Uint8Array.from(atob(arguments[0]), c => c.charCodeAt(0))], arguments[1]));
@@ -22,25 +16,7 @@ document.body.dispatchEvent(new DragEvent("drop", {dataTransfer: transfer, bubbl
 """
 
 
-@pytest.fixture
-def browser(tmp_path):
-    chromium = shutil.which("chromium")
-    driver = shutil.which("chromedriver")
-    if not chromium or not driver:
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for flag in OFFLINE.split():
-        options.add_argument(f"--{flag}")
-    options.add_argument(f"--user-data-dir={tmp_path / 'profile'}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # it does not start as root otherwise
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:  # given a driver, Selenium fetches none
-        yield browser
-
-
-def test_a_dropped_photo_shows_its_boxes(browser, detector, dog):
+def test_a_dropped_photo_shows_its_boxes(browser, detector, dog):  # noqa: F811
     def drop(content, name):
         browser.execute_script(DROP, base64.b64encode(content).decode(), name)
 
