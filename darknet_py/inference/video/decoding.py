@@ -257,7 +257,7 @@ def _open(location: str, name: str, is_address: bool) -> "av.container.InputCont
 
 
 def _stream_options(address: str) -> dict[str, str]:
-    """FFmpeg times a stall itself. PyAV's `timeout` calls into Python while it waits, which crashes an exit."""
+    """FFmpeg times a stall itself. PyAV's `timeout` calls into Python as it waits, even while Python exits."""
     microseconds = str(round(STALL_SECONDS * 1e6))
     options = {
         "rw_timeout": microseconds,
