@@ -39,6 +39,9 @@ nav:
   - Start: index.md
   - Run:
       - detecting.md
+      - cameras.md
+      - counting.md
+      - tiling.md
       - models.md
       - machines.md
   - Train:
@@ -52,9 +55,12 @@ nav:
       - papers.md
   - Deploy:
       - export.md
+      - serving.md
+      - opencv.md
       - drop-in.md
   - Reference:
       - api.md
+      - commands.md
       - files.md
       - sections.md
       - darknet.md
