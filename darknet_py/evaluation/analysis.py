@@ -20,7 +20,7 @@ from darknet_py.formats.data import Data
 from darknet_py.images.io import Size
 
 KIND_WORDS = np.array([kind.word for kind in Kind], object)
-LEAST_SUSPICION = 0.5  # for "nothing_there": the detector sees at least this share of the class's other objects
+LEAST_SHARE_SEEN = 0.5  # for "nothing_there": the detector sees at least this share of the class's other objects
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -200,8 +200,9 @@ class Analyser:
             if mistake == "nothing_there":
                 # Seeing nothing counts for as much as the detector sees other objects of this class and size.
                 alike = _class_and_size(truths[truth], image.size)
-                score = (labelled[alike] - unseen[alike]) / (labelled[alike] + 1)
-                is_likely = score >= LEAST_SUSPICION
+                share_seen = (labelled[alike] - unseen[alike]) / (labelled[alike] + 1)
+                score *= share_seen
+                is_likely = share_seen >= LEAST_SHARE_SEEN
             else:
                 is_likely = detection is None or image.confidence[detection] > trusted_confidence
             if is_likely:

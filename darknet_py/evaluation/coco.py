@@ -95,10 +95,11 @@ def evaluate_coco(
 
     tally = CocoTally()
     results = scorer.detect(paths, detector.dialect.valid_thresh, detector.dialect.valid_nms, hier)
-    for found, truths in zip(results, all_truths):
-        if isinstance(truths, Truths):  # labels are relative, and only now is the image's size known
-            truths = _from_labels(truths, found.size)
-        tally.add(found.class_id, found.confidence, _to_xywh(cut_corners(found)), truths)
+    for found in results:
+        truths = next(all_truths)
+        # Labels are relative, and only now is the image's size known.
+        in_pixels = truths if isinstance(truths, CocoTruths) else _from_labels(truths, found.size)
+        tally.add(found.class_id, found.confidence, _to_xywh(cut_corners(found)), in_pixels)
     return CocoEvaluation(tally.figures(FIGURES))
 
 

@@ -88,7 +88,7 @@ def error_costs(ledger: Ledger, classes: int, points: int) -> dict[Kind, float]:
     is_hit = detections["kind"] == Kind.CORRECT
     before = _average_precisions(detections, is_hit, truth_counts, points).mean()
 
-    costs = {}
+    costs: dict[Kind, float] = {}
     for kind in Kind:
         if kind in (Kind.CORRECT, Kind.MISSED):
             continue

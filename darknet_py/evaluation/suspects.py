@@ -29,7 +29,7 @@ def doubts(matching: Matching, diagnosis: Diagnosis, difficult: np.ndarray, thre
     """An image's candidates. A label or a detection is in at most one.
 
     The score is the confidence of the detection that disagrees, less that of the one that agrees, if there is one.
-    That of "nothing_there" is 1, for the caller to lower by how often the detector overlooks real objects.
+    That of "nothing_there" is near 1, for the caller to lower by how often the detector overlooks real objects.
     """
     repeated = list(_repeated(matching.truths))
     disputed = _disputed(matching, diagnosis, thresh, {doubt.truth for doubt in repeated})
@@ -81,7 +81,7 @@ def _nothing_there(matching: Matching) -> Iterator[Doubt]:
     _, own_class_overlap = nearest(matching.truths, visible)
     _, any_overlap = nearest(matching.truths, visible, None)
     for truth in np.flatnonzero((own_class_overlap < SAME_OBJECT_IOU) & (any_overlap < ON_IOU)).tolist():
-        yield Doubt("nothing_there", 1.0, None, truth)
+        yield Doubt("nothing_there", float(1 - own_class_overlap[truth]), None, truth)  # a neighbour may hide it
 
 
 def _missing(matching: Matching, difficult: np.ndarray, thresh: float, disputed: list[Doubt]) -> Iterator[Doubt]:

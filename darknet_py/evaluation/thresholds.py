@@ -9,6 +9,7 @@ import numpy as np
 from darknet_py.evaluation.matching import Matches
 
 THRESHOLDS = np.arange(1, 100) / 100  # values that can be typed after -thresh
+AT_ONCE = 1 << 16  # detections, of which there can be millions
 
 
 class OperatingPoint(NamedTuple):
@@ -87,9 +88,11 @@ def f1_curves(matches: Matches, truth_counts: np.ndarray, names: Sequence[str]) 
 def _counts_above(class_id: np.ndarray, confidence: np.ndarray, classes: int) -> np.ndarray:
     """(classes, thresholds) how many confidences are strictly above each threshold."""
     bins = len(THRESHOLDS) + 1
-    cells = np.searchsorted(THRESHOLDS.astype(confidence.dtype), confidence)  # how many thresholds each is above
-    cells += class_id * bins
-    histogram = np.bincount(cells, minlength=classes * bins).reshape(classes, bins)
+    histogram = np.zeros((classes, bins), int)
+    for start in range(0, len(confidence), AT_ONCE):
+        part = slice(start, start + AT_ONCE)
+        thresholds_passed = np.searchsorted(THRESHOLDS.astype(confidence.dtype), confidence[part])
+        np.add.at(histogram, (class_id[part], thresholds_passed), 1)
     at_least = histogram[:, ::-1].cumsum(1)[:, ::-1]
     return at_least[:, 1:]
 

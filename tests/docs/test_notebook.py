@@ -24,6 +24,12 @@ INSTALL, PROJECT, TRAIN, REPORT, EXPORT = (
     "".join(cell["source"]) for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"
 )
 ITERATIONS = 400
+SAVES_ON_CTRL_C = """
+import os, signal, time
+signal.signal(signal.SIGINT, lambda *_: (open("saved", "w").close(), os._exit(130)))
+print("begun", flush=True)
+time.sleep(60)
+"""
 
 
 class Colab:
@@ -130,9 +136,7 @@ def test_a_git_url_needs_no_upload(colab, source):
 
 def test_the_stop_button_lets_a_step_save(colab):
     colab.run(INSTALL, SOURCE="darknet-py.zip")
-    Path("slow.py").write_text(
-        "import time\ntry:\n print('begun', flush=True); time.sleep(600)\nfinally:\n open('saved', 'w').close()"
-    )
+    Path("slow.py").write_text(SAVES_ON_CTRL_C)
     colab.on_output = Mock(side_effect=[KeyboardInterrupt, *[None] * 100])
     with pytest.raises(KeyboardInterrupt):
         colab.run("run('slow')")

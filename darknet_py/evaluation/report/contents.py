@@ -21,7 +21,7 @@ MOST_BOXES = 100_000
 BOXES_PER_ENTRY = 3  # an image's own entry takes as much room as that many boxes
 MOST_CURVES = 200  # of the classes with the most truths
 MOST_CELLS = 1_000
-MOST_SUSPECTS = 200  # of each kind
+MOST_SUSPECTS = 500  # of each kind
 Json = dict[str, Any]
 
 
@@ -66,7 +66,7 @@ def contents(evaluation: Evaluation, page: Path, detector: Detector, data: Data)
 def _listed(images: list[ImageResult]) -> list[ImageResult]:
     """The first images, as many as the page has room for the boxes of."""
     boxes = np.cumsum([len(image.xyxy) + len(image.truth_xyxy) + BOXES_PER_ENTRY for image in images])
-    return images[: max(np.count_nonzero(boxes <= MOST_BOXES), 1)]
+    return images[: max(int(np.count_nonzero(boxes <= MOST_BOXES)), 1)]
 
 
 def _image(image: ImageResult, kinds: list[str], folders: dict[Path, int], picture: str | None) -> list[Any]:
