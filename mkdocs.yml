@@ -46,6 +46,7 @@ nav:
       - machines.md
   - Train:
       - own-detector.md
+      - colab.md
       - datasets.md
       - training.md
       - own-loop.md
