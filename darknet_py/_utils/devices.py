@@ -11,6 +11,17 @@ from torch import Tensor, nn
 from darknet_py.errors import DarknetError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "allocate memory",
+    "not enough memory",
+    "_ALLOC_FAILED",
+    "_ALLOCATION_FAILED",  # cuDNN 9's word
+    "unable to find an engine",  # torch's, when no convolution of cuDNN has room for its workspace
+    "Invalid buffer size",  # MPS's, for one tensor that is too large
+)
+
+_mps_lock = threading.RLock()
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
@@ -44,10 +55,19 @@ def seed(device: torch.device, value: int) -> None:
     generators.get(device.type, torch.default_generator).manual_seed(value)
 
 
-def ran_out_of_memory(error: RuntimeError) -> bool:
+def ran_out_of_memory(error: Exception) -> bool:
     """Whether an error means that memory ran out. Only CUDA's allocator has a type for that."""
-    signs = ("out of memory", "allocate memory", "not enough memory", "_ALLOC_FAILED")
-    return any(sign in str(error) for sign in signs)
+    return any(sign in str(error) for sign in OUT_OF_MEMORY_SIGNS)
+
+
+def first_line(error: BaseException) -> str:
+    """The start of an error's message, to quote in a sentence. CUDA's go on with advice on debugging."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def exclusively(device: torch.device) -> AbstractContextManager[object]:
+    """Keep our other threads off the device, if it is MPS. Two threads in its one command buffer abort the process."""
+    return _mps_lock if device.type == "mps" else nullcontext()
 
 
 class _CudaFlags:
@@ -58,10 +78,10 @@ class _CudaFlags:
         self.users = 0
         self.before: list[tuple[object, str, object]] = []
 
-    def __enter__(self) -> None:
+    def enter(self, tune: bool) -> None:
         cudnn = torch.backends.cudnn
         matmul = torch.backends.cuda.matmul
-        wanted: list[tuple[object, str, object]] = [(cudnn, "benchmark", True)]
+        wanted: list[tuple[object, str, object]] = [(cudnn, "benchmark", tune)]
         if hasattr(cudnn, "conv"):  # from torch 2.9, where reading the older flags can raise
             wanted += [(cudnn.conv, "fp32_precision", "ieee"), (matmul, "fp32_precision", "ieee")]
         else:
@@ -73,7 +93,7 @@ class _CudaFlags:
             for owner, name, value in wanted:
                 setattr(owner, name, value)
 
-    def __exit__(self, *_: object) -> None:
+    def leave(self) -> None:
         with self.lock:
             self.users -= 1
             if not self.users:
@@ -85,13 +105,21 @@ _cuda_flags = _CudaFlags()
 
 
 @contextmanager
-def cuda_settings(device: torch.device) -> Iterator[None]:
-    """Real float32 instead of TF32, and the fastest convolution for each shape, within our calls only."""
+def cuda_settings(device: torch.device, tune: bool = True) -> Iterator[None]:
+    """Real float32 instead of TF32, within our calls only.
+
+    With `tune`, cuDNN times its convolutions and takes the fastest. That costs seconds for each new shape in each
+    thread, so it suits only work that repeats.
+    """
     if device.type != "cuda":
         yield
         return
-    with _cuda_flags, torch.cuda.device(device):
-        yield
+    _cuda_flags.enter(tune)
+    try:
+        with torch.cuda.device(device):
+            yield
+    finally:
+        _cuda_flags.leave()
 
 
 @contextmanager

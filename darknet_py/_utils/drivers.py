@@ -1,9 +1,12 @@
 """What can be told about a machine's GPUs and libraries without importing torch, which takes a second or more."""
 
 import ctypes
+import os
 import platform
+import runpy
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from darknet_py.notices import notice
 
@@ -22,21 +25,24 @@ def has_nvidia_driver() -> bool:
     return True
 
 
-def torch_has_gpu_kernels() -> bool:
-    """Whether torch was built for CUDA or ROCm. Its version string does not say so on every system."""
+def torch_build() -> Literal["cuda", "rocm", "cpu"]:
+    """What torch was built for. Its version string does not say so on every system, but its `version` module does."""
     spec = find_spec("torch")
     assert spec and spec.origin
-    package = Path(spec.origin).parent
-    # Wheels keep the libraries in the package. Conda and Debian move them away, and then only torch can tell.
-    names = [path.name for path in package.glob("lib/*torch_*")]
-    has_cpu = any("torch_cpu" in name for name in names)
-    has_gpu = any("torch_cuda" in name or "torch_hip" in name for name in names)
-    return has_gpu or not has_cpu
+    version = runpy.run_path(str(Path(spec.origin).with_name("version.py")))
+    if version["hip"]:
+        return "rocm"
+    return "cuda" if version["cuda"] else "cpu"
+
+
+def may_have_nvidia_gpu() -> bool:
+    """Whether there is an NVIDIA driver, and the user has not hidden all its cards."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and has_nvidia_driver()
 
 
 def has_unused_nvidia_gpu() -> bool:
     """Whether there is an NVIDIA driver and a CPU-only torch, which is what pip gives on Windows."""
-    return has_nvidia_driver() and not torch_has_gpu_kernels()
+    return may_have_nvidia_gpu() and torch_build() == "cpu"
 
 
 def tell_of_unused_gpu() -> None:
@@ -48,8 +54,10 @@ def may_have_gpu() -> bool:
     """False if torch is certain to find no GPU."""
     if platform.system() == "Darwin":
         return True
-    has_amd_driver = Path("/dev/kfd").exists()
-    return (has_nvidia_driver() or has_amd_driver) and torch_has_gpu_kernels()
+    build = torch_build()
+    if build == "rocm":  # nobody gets that build by default, and its driver differs on Linux, WSL and Windows
+        return True
+    return build == "cuda" and may_have_nvidia_gpu()
 
 
 def has_openvino() -> bool:

@@ -25,13 +25,15 @@ def find_fault(device: torch.device, precision: str, backward: bool = True) -> s
     is_reference = device.type == "cpu" and precision == "fp32"
     if is_reference or (device, precision, backward) in passed:
         return None
-    expected = _tiny_pass(torch.device("cpu"), "fp32", backward)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch warns at length of the same faults that it then raises
-            found = _tiny_pass(device, precision, backward)
-    except Exception as error:  # drivers and back ends raise many types
-        return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    with warnings.catch_warnings():
+        # Torch warns at length of the faults that it then raises, and of an old driver even in a pass on the CPU.
+        warnings.simplefilter("ignore")
+        try:
+            expected = _tiny_pass(torch.device("cpu"), "fp32", backward)
+            with devices.exclusively(device):
+                found = _tiny_pass(device, precision, backward)
+        except Exception as error:  # drivers and back ends raise many types
+            return devices.first_line(error)
     errors = [(ours - reference).norm() / reference.norm() for ours, reference in zip(found, expected)]
     worst = float(torch.stack(errors).max())
     if not worst <= TOLERANCES[precision]:  # NaN fails too
@@ -42,7 +44,7 @@ def find_fault(device: torch.device, precision: str, backward: bool = True) -> s
 
 def _tiny_pass(device: torch.device, precision: str, backward: bool) -> list[Tensor]:
     """The output of two convolutional layers and, with `backward`, their gradients: all in float32 on the CPU."""
-    with torch.inference_mode(False), torch.enable_grad(), devices.cuda_settings(device):
+    with torch.inference_mode(False), torch.enable_grad(), devices.cuda_settings(device, tune=False):
         generator = torch.Generator().manual_seed(0)  # the caller's random numbers stay as they are
 
         def random(*shape: int) -> Tensor:
@@ -58,6 +60,9 @@ def _tiny_pass(device: torch.device, precision: str, backward: bool) -> list[Ten
             x = F.conv2d(images, filters, padding=1)
             x = F.batch_norm(x, None, None, scale, shift, training=True)
             x = F.max_pool2d(F.leaky_relu(x, 0.1), 2)
-            output = F.conv2d(x, last).float()
+            x = F.conv2d(x, last)
+        if x.dtype != devices.DTYPES[precision]:  # autocast only warns, as of bf16 before macOS 14
+            raise RuntimeError("torch does not offer it there")
+        output = x.float()
         gradients = torch.autograd.grad(output, parameters, random(*output.shape)) if backward else ()
         return [result.detach().cpu() for result in (output, *gradients)]

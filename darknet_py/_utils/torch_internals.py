@@ -43,6 +43,13 @@ def step_unless(optimiser: torch.optim.Optimizer, skip: Tensor) -> None:
     optimiser.step()
 
 
+def stop_allocating_to(pool: tuple[int, int]) -> None:
+    """End the current CUDA device's allocation to a graph's memory pool. Raises if it has ended already."""
+    names = vars(torch._C)
+    end = names.get("_cuda_endAllocateToPool") or names["_cuda_endAllocateCurrentStreamToPool"]  # as in torch 2.7
+    end(torch.cuda.current_device(), pool)
+
+
 def has_hooks(module: nn.Module) -> bool:
     """Whether calling the module runs any forward or backward hook, its own or a global one."""
     everywhere = torch.nn.modules.module

@@ -1,6 +1,12 @@
 """Devices that are listed but do not work, graphs that fail, and memory that runs out."""
 
+import os
+import pickle
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -111,8 +117,8 @@ def test_the_probe_leaves_the_caller_alone():
 
 
 def test_an_nvidia_driver_with_a_cpu_only_torch(monkeypatch, notices):
-    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: True)
-    monkeypatch.setattr(drivers, "torch_has_gpu_kernels", lambda: False)
+    monkeypatch.setattr(drivers, "may_have_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(drivers, "torch_build", lambda: "cpu")
     monkeypatch.setattr(selection, "listed_devices", lambda: [selection.CPU])
     Detector(*SHAPES, device="cpu")
     assert drivers.INSTALL_TORCH not in notices()
@@ -126,7 +132,32 @@ def test_an_nvidia_driver_with_a_cpu_only_torch(monkeypatch, notices):
 
 
 def test_the_build_of_torch_is_told_without_importing_it():
-    assert drivers.torch_has_gpu_kernels() == bool(torch.version.cuda or torch.version.hip)
+    assert (drivers.torch_build() == "cpu") == (not torch.backends.cuda.is_built())
+
+
+@pytest.mark.parametrize(
+    ("build", "has_driver", "visible", "asked"),
+    [
+        ("cuda", True, "0", True),
+        ("cuda", True, "", False),
+        ("cuda", True, "-1", False),
+        ("cuda", False, "0", False),
+        ("cpu", True, "0", False),
+        ("rocm", False, "0", True),
+    ],
+)
+def test_torch_is_asked_only_where_it_may_find_a_gpu(monkeypatch, build, has_driver, visible, asked):
+    monkeypatch.setattr(drivers.platform, "system", lambda: "Linux")
+    monkeypatch.setattr(drivers, "torch_build", lambda: build)
+    monkeypatch.setattr(drivers, "has_nvidia_driver", lambda: has_driver)
+    monkeypatch.setattr(drivers.os, "environ", {"CUDA_VISIBLE_DEVICES": visible})
+    assert drivers.may_have_gpu() == asked
+
+
+def test_a_precision_that_autocast_declines(monkeypatch):
+    with pretend("mps"), monkeypatch.context() as patch, pytest.raises(DarknetError, match="cannot compute in bf16"):
+        patch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+        Detector(*SHAPES, precision="bf16")
 
 
 def test_pytorch_runs_where_there_is_no_openvino(monkeypatch):
@@ -148,6 +179,63 @@ def test_a_graph_that_cannot_be_captured_gives_way(notices):
     assert not gpu.replays and notices().count("cannot be captured") == 1
 
 
+def test_a_failed_capture_leaves_random_numbers_working(notices):
+    def refuse_convolutions(operation, result):
+        if gpu.capturing and operation.overloadpacket is aten.convolution:
+            raise ValueError("this layer cannot be recorded")
+
+    with pretend() as gpu:
+        gpu.defect = refuse_convolutions
+        assert len(Detector(*SHAPES)(photos()[0]))
+        torch.rand(2, device="cuda")
+    assert "cannot be captured: this layer cannot be recorded" in notices() and not gpu.faults
+
+
+def test_without_a_graph_cudnn_times_nothing(monkeypatch):
+    """Each stream has new threads and a last batch of any size, and cuDNN would start again for each."""
+    tuned = set()
+    with pretend() as gpu:
+        monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda _: None)
+        detector = Detector(*SHAPES)
+        detector(photos()[0])
+        gpu.defect = lambda *_: tuned.add(torch.backends.cudnn.benchmark)
+        detector(photos()[0])
+    assert tuned == {False}
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_models_in_two_threads_take_turns_where_they_must(notices, kind):
+    inside = threading.Lock()
+
+    def one_at_a_time(operation, result):
+        if kind == "mps" or gpu.capturing:
+            assert inside.acquire(blocking=kind == "cuda"), "two threads on MPS"
+            time.sleep(0.002)  # lets the other thread in
+            inside.release()
+
+    with pretend(kind) as gpu, ThreadPoolExecutor(2) as pool:
+        detectors = [Detector(*SHAPES), Detector(*SHAPES)]
+        gpu.defect = one_at_a_time
+        first, second = pool.map(lambda detector: detector(photos()[0]), detectors)
+    assert len(first) == len(second) > 0 and not gpu.faults and "CUDA graph" not in notices()
+
+
+def test_a_forked_child_is_told_that_the_gpu_is_its_parents(monkeypatch):
+    with pretend(), monkeypatch.context() as patch:
+        detector = Detector(*SHAPES)
+        patch.setattr(os, "getpid", lambda: -1)
+        with pytest.raises(DarknetError, match="spawn"):
+            detector(photos()[0])
+
+
+def test_a_pickled_model_whose_gpu_is_missing(monkeypatch):
+    with pretend():
+        pickled = pickle.dumps(Detector(*SHAPES))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(DarknetError, match="no device 'cuda:0'"):
+        pickle.loads(pickled)
+
+
 def test_a_graph_whose_replay_differs_gives_way(monkeypatch, notices):
     with pretend():
         monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda _: None)
@@ -155,20 +243,21 @@ def test_a_graph_whose_replay_differs_gives_way(monkeypatch, notices):
     assert notices().count("its replay gives other results") == 1
 
 
-def memory_for(images):
+def memory_for(images, message="CUDA out of memory. Tried to allocate 2.00 GiB"):
     def defect(operation, result):
         is_network = operation.overloadpacket in (aten.convolution, aten.conv2d) and result.shape[-1] > 16
         if is_network and len(result) > images:
-            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+            raise RuntimeError(message)
 
     return defect
 
 
-def test_batches_halve_when_memory_runs_out(notices):
+@pytest.mark.parametrize("message", ["CUDA out of memory", "FIND was unable to find an engine to execute this"])
+def test_batches_halve_when_memory_runs_out(notices, message):
     with pretend() as gpu:
-        gpu.defect = memory_for(3)
+        gpu.defect = memory_for(3, message)
         assert_right_boxes()
-    assert gpu.replays and "ran out of memory, so batches now hold" in notices()
+    assert gpu.replays and not gpu.faults and "ran out of memory, so batches now hold" in notices()
 
 
 def test_no_memory_for_one_image_is_a_clear_error():

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from darknet_py import Classifier, Detector
+from darknet_py._utils.selection import has_fast_bfloat16
 from darknet_py.datasets.shapes import NAMES
 from darknet_py.evaluation import evaluate
 from support import recordings
@@ -42,13 +43,17 @@ def test_detection(gpu, notices, fit):
     for ours, theirs in zip([*found, detector(photos()[0])], [*expected, expected[0]], strict=True):
         assert_alike(by_place(ours), by_place(theirs))
     assert not len(detector(photos()[0], thresh=1))
+    assert not len(detector(np.zeros((1, 8, 3), np.uint8)[::-1], thresh=1))
     assert "CUDA graph" not in notices()
     if gpu.stand_in and gpu.device.type == "cuda":
         assert gpu.stand_in.replays and len(gpu.stand_in.pools) > 1 and len(set(gpu.stand_in.pools)) == 1
+        assert gpu.stand_in.pools[0]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_scoring(gpu, precision):
+    if precision == "bf16" and not (gpu.stand_in or has_fast_bfloat16(gpu.device)):
+        pytest.skip("this GPU has no bfloat16")
     expected = evaluate(Detector(*SHAPES, **ON_CPU), toy_data()).map
     assert expected > 0.9
     assert evaluate(Detector(*SHAPES, precision=precision), toy_data()).map == pytest.approx(expected, abs=0.003)
@@ -64,6 +69,14 @@ def test_each_kind_of_head(gpu, notices, name):
     assert len(expected)
     np.testing.assert_allclose(found.confidence, expected.confidence, atol=2e-3)
     assert "CUDA graph" not in notices()
+
+
+def test_one_engine_takes_images_of_several_sizes(gpu):
+    ours = Detector(*SHAPES).engine
+    reference = Detector(*SHAPES, **ON_CPU).engine
+    for height, width in [(128, 128), (64, 96), (128, 128)]:
+        images = np.random.default_rng(0).uniform(0, 255, (1, height, width, 3)).astype(np.float32)
+        np.testing.assert_allclose(ours(images)[1], reference(images)[1], atol=2e-3)
 
 
 def test_a_detector_can_be_pickled(gpu):

@@ -22,6 +22,8 @@ from darknet_py.training.distributed import World
 from darknet_py.training.trainer import Trainer
 
 TRAINING_BATCH = 64
+SMALL_BATCH = 16
+LARGE_MEMORY = 20e9  # bytes. Plain PyTorch cannot split a batch, and keeps about 0.2 GB for each image of YOLOv2.
 STREAMED_BATCHES = 8
 
 
@@ -96,9 +98,14 @@ def _host_share(cfg: Path, device: torch.device, precision: str) -> float:
     return statistics.median(shares[training.WARM_UP :])
 
 
+def _training_batch(device: torch.device) -> int:
+    is_large = device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > LARGE_MEMORY
+    return TRAINING_BATCH if is_large else SMALL_BATCH
+
+
 def _report_training(setup: Setup, source: str, device: torch.device, half: str) -> None:
     config = read_cfg(source)
-    batch = setup.batch or TRAINING_BATCH
+    batch = setup.batch or _training_batch(device)
     cfg = setup.folder / f"train-{config.path.name}"
     write_text(cfg, config.edited({"net.batch": batch, "net.subdivisions": 1, "-1.random": 0, "net.burn_in": 1000}))
     data = training.made_up_dataset(setup)

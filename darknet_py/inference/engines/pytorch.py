@@ -1,5 +1,7 @@
 """The reference engine: PyTorch, on any device."""
 
+import copy
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -46,15 +48,34 @@ class TorchEngine:
 
     def _start(self) -> None:
         """Make the parts that belong to one process."""
-        devices.move_module(self.network, self.device)
+        with devices.exclusively(self.device):
+            devices.move_module(self.network, self.device)
+        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._graphs = CudaGraphs(self.network.predict, self.precision) if self.device.type == "cuda" else None
 
+    def _check_process(self) -> None:
+        """In a forked child, replace the lock, which one of the parent's threads may have held."""
+        if self._pid == os.getpid():
+            return
+        if self.device.type != "cpu":
+            raise DarknetError(
+                f"A forked process cannot use its parent's {self.device}. "
+                'Start it with multiprocessing.get_context("spawn"), or load the model with device="cpu".'
+            )
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_lock": None, "_graphs": None}
+        network = self.network
+        if self.device.type != "cpu":  # multiprocessing would share the GPU's memory, which MPS and Jetson cannot do
+            with devices.exclusively(self.device):
+                network = copy.deepcopy(network).cpu()
+        return vars(self) | {"network": network, "_lock": None, "_graphs": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
+        select_device(self.device)  # this may be another machine
         self._start()
 
     def streaming(self) -> "TorchEngine":
@@ -79,7 +100,7 @@ class TorchEngine:
 
         def detect(rows: slice) -> list[list[np.ndarray]]:
             batch = images[rows]
-            uploaded = (torch.tensor(image, device=self.device) for image in batch)  # one at a time: photos are large
+            uploaded = (self._upload(image) for image in batch)  # one at a time: photos are large
             fitted = torch.cat([fit_images(image[None], fit, frame, info.channels) for image in uploaded])
             centres, scores, _ = self.predict(fitted)
             sizes = [(image.shape[1], image.shape[0]) for image in batch]
@@ -92,24 +113,32 @@ class TorchEngine:
 
     def predict(self, x: Tensor) -> Sequence[Tensor]:
         """`Network.predict` of (N, C, H, W) floats from 0 to 1 that are on the device already."""
+        net = self.network.options
+        graphs = self._graphs if x.shape[2:] == (net.height, net.width) else None  # other sizes may be countless
         with (
             self._lock,
             devices.limited_threads(self.threads),
-            devices.cuda_settings(self.device),
+            devices.cuda_settings(self.device, tune=graphs is not None and graphs.enabled),
             devices.autocast(self.device, self.precision),
         ):
             x = x.contiguous(memory_format=devices.memory_format(self.device))
-            return self._graphs(x, self.batch) if self._graphs else self.network.predict(x)
+            return graphs(x, self.batch) if graphs else self.network.predict(x)
+
+    def _upload(self, image: np.ndarray) -> Tensor:
+        """Flat, since torch refuses the negative stride that a flipped image of one row still has."""
+        return torch.tensor(image.ravel(), device=self.device).view(image.shape)
 
     def _in_batches(self, work: Callable[[slice], T], count: int) -> list[T]:
         """Apply `work` to consecutive batches of `count` images, in smaller ones for as long as memory runs out."""
+        self._check_process()
         results = []
         start = 0
         while start < count:
             size = min(self.batch, count - start)
             can_shrink = self.batch > 1
             try:
-                results.append(work(slice(start, start + size)))
+                with devices.exclusively(self.device):
+                    results.append(work(slice(start, start + size)))
             except RuntimeError as error:
                 if not devices.ran_out_of_memory(error):
                     raise
@@ -132,5 +161,4 @@ class TorchEngine:
             self.batch = batch
             if self._graphs:
                 self._graphs.clear()
-                torch.cuda.empty_cache()
         notice(f"{self.device} ran out of memory, so batches now hold {batch}.", "smaller-batch")
