@@ -56,7 +56,7 @@ class SizeTable:
 
 def input_sizes(info: ModelInfo, sizes: Sequence[int]) -> list[Size]:
     """Each size as a width and height. It is the longer side, and the other keeps the network's aspect."""
-    if info.yolov1:
+    if sizes and info.yolov1:
         raise DarknetError("YOLOv1's connected layers fit one input size only, so leave out --sizes.")
     longer = max(info.width, info.height)
     shapes = []
