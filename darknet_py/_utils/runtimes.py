@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from darknet_py._utils.telemetry import opted_out
+from darknet_py._utils.environment import without_telemetry
 
 CONVERTER = "openvino.tools.ovc"
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}  # left alone, OpenVINO computes in bfloat16 wherever it can
@@ -26,7 +26,7 @@ def _import_without_converter() -> Any:
     return module
 
 
-with opted_out():
+with without_telemetry():
     openvino = _import_without_converter()
 
 # One for the life of the process. Each core's CPU plugin swaps the signal stack, and puts the earlier one back when it

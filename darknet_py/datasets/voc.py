@@ -5,11 +5,10 @@ import tarfile
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from tqdm import tqdm
-
 from darknet_py._utils import limits
 from darknet_py._utils.downloads import download
 from darknet_py._utils.files import PathLike, atomic, explained, read_lines
+from darknet_py._utils.progress_bar import ProgressBar
 from darknet_py.datasets.importing.annotations import Annotated, label_texts, placed
 from darknet_py.datasets.importing.readers.voc import read_voc
 from darknet_py.datasets.importing.store import difficult_files
@@ -93,7 +92,7 @@ def _annotated(archive: Archive, root: Path, year: Path, remarks: Remarks) -> li
     if not (image_set.is_file() and all(path.is_file() for pair in pairs() for path in pair)):
         _unpack(_fetched(archive, root), root)
     items = []
-    for image, xml in tqdm(pairs(), f"VOC {archive.year} {archive.image_set}", disable=None, leave=False):
+    for image, xml in ProgressBar(pairs(), f"VOC {archive.year} {archive.image_set}", disable=None, leave=False):
         voc = read_voc(xml)
         if not voc:
             raise DarknetError(f"{xml}: this is not a VOC annotation. Remove it, and it will be unpacked again.")

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from darknet_py._utils.files import PathLike
+from darknet_py._utils.progress_bar import ProgressBar
 from darknet_py.datasets.importing import up_to_date
 from darknet_py.datasets.lists import listed_images
 from darknet_py.datasets.samples import NO_ROWS, Samples, read_samples
@@ -47,7 +47,7 @@ def stills(paths: Sequence[str]) -> list[Path]:
 
 def with_progress(results: Iterable[T], total: int) -> Iterable[T]:
     """Show a progress bar while the results are consumed, if the output is a terminal."""
-    return tqdm(results, "Scoring", total, leave=False, unit="image", disable=None)
+    return ProgressBar(results, "Scoring", total, leave=False, unit="image", disable=None)
 
 
 class Truths(NamedTuple):

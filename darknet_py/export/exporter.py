@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import torch
 
+from darknet_py._utils.environment import SET_BY_TORCH, restoring
 from darknet_py._utils.files import PathLike, atomic
 from darknet_py.dialect import DialectName, Fit
 from darknet_py.errors import DarknetError
@@ -61,6 +62,7 @@ class Exported:
         return "\n".join([f"Wrote {self.path}: {facts}", *tensors, f"Largest difference from PyTorch: {differences}"])
 
 
+@restoring(SET_BY_TORCH)
 def export(
     cfg: PathLike,
     weights: PathLike | None,

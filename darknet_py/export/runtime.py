@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import onnx
 
-from darknet_py._utils.telemetry import opted_out
+from darknet_py._utils.environment import without_telemetry
 from darknet_py.errors import DarknetError
 
 
@@ -17,9 +17,11 @@ class CannotRun(Exception):
 def run_onnx(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
     """Return the model's outputs, in its order, for each value of its one input."""
     if find_spec("openvino"):
-        name, run = "OpenVINO", _in_openvino
+        name = "OpenVINO"
+        run = _in_openvino
     elif find_spec("onnxruntime"):
-        name, run = "ONNX Runtime", _in_onnxruntime
+        name = "ONNX Runtime"
+        run = _in_onnxruntime
     else:
         raise DarknetError("An export is checked in OpenVINO or ONNX Runtime. Run: pip install onnxruntime")
     try:
@@ -36,7 +38,7 @@ def _in_openvino(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[S
 
 
 def _in_onnxruntime(model: onnx.ModelProto, inputs: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
-    with opted_out():
+    with without_telemetry():
         import onnxruntime
 
         session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from darknet_py._utils.hashing import digest
+from darknet_py._utils.progress_bar import ProgressBar
 from darknet_py.boxes import to_xyxy
 from darknet_py.datasets.check.findings import Findings
 from darknet_py.datasets.samples import Samples, has_box
@@ -34,7 +34,7 @@ class Picture(NamedTuple):
 def check_images(samples: Samples, findings: Findings) -> dict[str, Picture]:
     """Decode each image. Returns those that can be read, by path."""
     paths = list(dict.fromkeys(samples.paths))
-    results = tqdm(_read_all(paths), "Reading", len(paths), leave=False, unit="image", disable=None)
+    results = ProgressBar(_read_all(paths), "Reading", len(paths), leave=False, unit="image", disable=None)
     pictures = {}
     for picture, path in zip(results, paths):
         if isinstance(picture, DarknetError):
@@ -89,7 +89,7 @@ class Drawing(NamedTuple):
 def draw_labels(samples: Samples, pictures: Mapping[str, Picture], names: Sequence[str], drawing: Drawing) -> None:
     """Save each readable image with its labels on it, under a name that no dataset's image has."""
     uses: Counter[str] = Counter()
-    for index, path in enumerate(tqdm(samples.paths, "Drawing", leave=False, unit="image", disable=None)):
+    for index, path in enumerate(ProgressBar(samples.paths, "Drawing", leave=False, unit="image", disable=None)):
         if path not in pictures:
             continue
         stem = Path(path).stem[:200]
