@@ -36,21 +36,24 @@ _SUBMODULES = (
     "darknet",
     "datasets",
     "derived",
+    "dialect",
     "dnn",
     "doctor",
+    "errors",
     "evaluation",
     "export",
     "formats",
     "heads",
     "inference",
     "layers",
+    "network",
     "notices",
     "official",
-    "serving",
     "summary",
     "training",
     "transfer",
 )
+_NEED_EXTRAS = ("serving",)  # left out of `dir`, since `help` imports all that it lists
 
 if TYPE_CHECKING:
     from darknet_py.datasets.check import check
@@ -66,7 +69,7 @@ else:  # hidden from type checkers, which would otherwise accept any misspelt na
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
-        if name in _SUBMODULES:
+        if name in _SUBMODULES or name in _NEED_EXTRAS:
             return _import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

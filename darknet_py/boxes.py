@@ -4,19 +4,29 @@ The measures take `Corners`: left, top, right and bottom as four arrays that bro
 They use only what NumPy arrays and torch tensors share, so losses, NMS and scoring all run the same code.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
-Array = Any  # a NumPy array or a torch tensor
-Corners = Any  # four of them
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
+Corners: TypeAlias = Sequence[Array] | Array  # four arrays, or one whose first axis has length 4
 TINY = 1e-30  # the least divisor, so that boxes without area give 0 and not NaN
 PAIRS_PER_CHUNK = 1 << 14  # their arrays fit in the processor's cache
 
 
-def corners(boxes: Array) -> Corners:
-    """The corners of boxes given as (..., 4) centre x, centre y, width, height."""
+def corners(boxes: Array) -> tuple[Array, Array, Array, Array]:
+    """Convert boxes from centre x, centre y, width and height to their corners.
+
+    Args:
+        boxes: (..., 4), in any unit.
+
+    Returns:
+        Left, top, right and bottom, each (...), as the measures here take them.
+    """
     x, y = boxes[..., 0], boxes[..., 1]
     half_width, half_height = boxes[..., 2] / 2, boxes[..., 3] / 2
     return x - half_width, y - half_height, x + half_width, y + half_height
@@ -32,28 +42,36 @@ def to_centres(xyxy: np.ndarray) -> np.ndarray:
     return np.concatenate([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]], 1)
 
 
-def area(a: Corners) -> Array:
+def area(a: Corners[Array]) -> Array:
     """Width times height."""
     left, top, right, bottom = a
     return (right - left) * (bottom - top)
 
 
-def intersection(a: Corners, b: Corners) -> Array:
+def intersection(a: Corners[Array], b: Corners[Array] | Sequence[float]) -> Array:
     """The area that both boxes cover. `x.clip(max=y)` is the elementwise minimum, in NumPy and torch alike."""
     width = a[2].clip(max=b[2]) - a[0].clip(min=b[0])
     height = a[3].clip(max=b[3]) - a[1].clip(min=b[1])
     return width.clip(min=0) * height.clip(min=0)
 
 
-def enclosure(a: Corners, b: Corners) -> tuple[Array, Array]:
+def enclosure(a: Corners[Array], b: Corners[Array]) -> tuple[Array, Array]:
     """Width and height of the smallest box around both."""
     width = a[2].clip(min=b[2]) - a[0].clip(max=b[0])
     height = a[3].clip(min=b[3]) - a[1].clip(max=b[1])
     return width, height
 
 
-def iou(a: Corners, b: Corners) -> Array:
-    """Intersection over union: continuous, with no +1, and 0 for boxes without area."""
+def iou(a: Corners[Array], b: Corners[Array]) -> Array:
+    """Intersection over union: continuous, with no +1, and 0 for boxes without area.
+
+    Args:
+        a: Left, top, right and bottom, as `corners` gives them.
+        b: Likewise, in a shape that broadcasts with that of `a`.
+
+    Returns:
+        The IoU of each pair, in the broadcast shape.
+    """
     shared = intersection(a, b)
     return shared / (area(a) + area(b) - shared).clip(min=TINY)
 
@@ -64,14 +82,14 @@ def size_iou(a: Array, b: Array) -> Array:
     return shared / (a[..., 0] * a[..., 1] + b[..., 0] * b[..., 1] - shared).clip(min=TINY)
 
 
-def giou(a: Corners, b: Corners) -> Array:
+def giou(a: Corners[Array], b: Corners[Array]) -> Array:
     """IoU less the share of the enclosing box that neither covers (Rezatofighi et al., 2019)."""
     width, height = enclosure(a, b)
     union = area(a) + area(b) - intersection(a, b)
     return iou(a, b) - 1 + union / (width * height).clip(min=TINY)
 
 
-def overlap(a: Corners, b: Corners, beta: float | None = None) -> Array:
+def overlap(a: Corners[Array], b: Corners[Array], beta: float | None = None) -> Array:
     """What NMS compares with its threshold: IoU, or with `beta` Darknet's DIoU (Zheng et al., 2020)."""
     if beta is None:
         return iou(a, b)

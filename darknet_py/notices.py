@@ -43,8 +43,8 @@ NoticeHandler = Callable[[Notice], object]
 _handler: ContextVar[NoticeHandler] = ContextVar("notice_handler", default=log.warning)
 
 
-def notice(message: str, kind: str = "", place: Place | None = None) -> None:
-    """Make a `Notice` and send it."""
+def notice(message: str, kind: str, place: Place | None = None) -> None:
+    """Make a `Notice` and send it. The arguments are its attributes."""
     send(Notice(message, kind, place))
 
 

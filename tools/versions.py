@@ -28,7 +28,14 @@ def passes(name: str, python: str, wheel: Path) -> bool:
     uv("pip", "install", "--python", environment, "--resolution", RESOLUTIONS[name], *requirements)
     uv("pip", "install", "--python", environment, "--no-deps", wheel)
     programs = environment / ("Scripts" if os.name == "nt" else "bin")
-    command = [programs / "pytest", "-p", "no:cacheprovider", "-m", "", ROOT / "tests/test_main_job.py"]
+    command: list[str | Path] = [
+        programs / "pytest",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "",
+        ROOT / "tests/test_main_job.py",
+    ]
     return subprocess.run(command, cwd=wheel.parent).returncode == 0  # outside the checkout, so the wheel is imported
 
 

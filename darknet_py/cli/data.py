@@ -7,7 +7,7 @@ import click
 
 from darknet_py.cli.options import SHARE, command, dont_show_option, fit_options, network_options, seed_option
 
-FORMATS = ["yaml", "coco", "cvat", "voc", "labelme", "darknet"]
+FORMATS = ["yaml", "coco", "cvat", "voc", "labelme", "darknet"]  # `importing.Format`, without its slow import
 Function = TypeVar("Function", bound=Callable[..., None])
 
 

@@ -6,7 +6,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_void_p, cast, pointer
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -49,12 +49,15 @@ from darknet_py.inference.postprocess import Selection, postprocess
 T = TypeVar("T")
 Box = tuple[float, ...]  # centre x, centre y, width, height
 
+Label = str | bytes  # a class name
+Row = TypeVar("Row", bound=Sequence[object])
+
 load_net_custom = load_net
 network_predict = predict
 free_image = free_detections = free_batch_detections = free_network_ptr = free_ptrs = free
 
 
-def _names(names: METADATA | Iterable[Any]) -> Sequence[Any]:
+def _names(names: METADATA | Iterable[T]) -> Sequence[T | bytes]:
     """Versions of darknet.py pass class names either as `load_meta`'s result or as a list. Both do everywhere."""
     return names.names if isinstance(names, METADATA) else list(names)
 
@@ -86,6 +89,7 @@ def classify(net: Net, meta: METADATA | Sequence[bytes], im: IMAGE) -> list[tupl
     if isinstance(net.model, Detector):
         raise DarknetError(f"{net.model.cfg}: this network is a detector. Use detect or detect_image.")
     probabilities = predict_image(net, im)
+    assert probabilities is not None
     return sorted(zip(_names(meta), probabilities), key=lambda pair: -pair[1])
 
 
@@ -94,7 +98,7 @@ def classify(net: Net, meta: METADATA | Sequence[bytes], im: IMAGE) -> list[tupl
 
 def load_network(
     config_file: Name, data_file: Name, weights: Name, batch_size: int = 1
-) -> tuple[Net, list[str], dict[str, drawing.Colour]]:
+) -> tuple[Net, list[str], dict[Label, drawing.Colour]]:
     """The network, its class names, and a colour for each name."""
     net = load_net(config_file, weights)
     classes = net.model.info.classes
@@ -102,7 +106,7 @@ def load_network(
     return net, names, class_colors(names)
 
 
-def class_colors(names: METADATA | Iterable[T]) -> dict[T, drawing.Colour]:
+def class_colors(names: METADATA | Iterable[T]) -> dict[T | bytes, drawing.Colour]:
     return {name: drawing.class_colour(number) for number, name in enumerate(_names(names))}
 
 
@@ -135,7 +139,7 @@ def detect_image(
     return sorted(decode_detection(detections), key=lambda detection: detection[1])
 
 
-def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple[str, str, Box]]:
+def decode_detection(detections: Iterable[tuple[Label, float, Box]]) -> list[tuple[str, str, Box]]:
     """Turn each name into text, and each score into a percentage as text."""
     return [
         (name.decode() if isinstance(name, bytes) else str(name), str(round(100 * score, 2)), box)
@@ -145,7 +149,7 @@ def decode_detection(detections: Iterable[tuple[Any, float, Box]]) -> list[tuple
 
 def remove_negatives(
     detections: list[DETECTION], class_names: METADATA | Sequence[T], num: int
-) -> list[tuple[T, float, Box]]:
+) -> list[tuple[T | bytes, float, Box]]:
     """Name, score and box for every class that has a score."""
     names = _names(class_names)
     return [(name, score, tuple(det.bbox)) for det in detections[:num] for name, score in zip(names, det.prob) if score]
@@ -153,14 +157,14 @@ def remove_negatives(
 
 def remove_negatives_faster(
     detections: list[DETECTION], class_names: METADATA | Sequence[T], num: int
-) -> list[tuple[T, float, Box]]:
+) -> list[tuple[T | bytes, float, Box]]:
     """Name, score and box for each box's best class, which is listed with a score of 0 if NMS removed it."""
     names = _names(class_names)
     named = [det for det in detections[:num] if 0 <= det.best_class_idx < len(names)]
     return [(names[det.best_class_idx], det.prob[det.best_class_idx], tuple(det.bbox)) for det in named]
 
 
-def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh: float) -> list[Sequence[Any]]:
+def non_max_suppression_fast(detections: Sequence[Row], overlap_thresh: float) -> list[Row]:
     """Going up from the lowest bottom edge, drop what a kept box covers by more than `overlap_thresh` of its area.
 
     Each detection ends in its centre box. Scores play no part, and both edges of a box count as pixels of it.
@@ -170,7 +174,8 @@ def non_max_suppression_fast(detections: Sequence[Sequence[Any]], overlap_thresh
     kept = []
     remaining = np.argsort(xyxy[:, 3])[::-1]
     while len(remaining):
-        lowest, others = remaining[:1], remaining[1:]
+        lowest = remaining[:1]
+        others = remaining[1:]
         kept.append(detections[lowest[0]])
         covered = boxes.intersection(xyxy[lowest].T, xyxy[others].T)
         remaining = others[covered <= overlap_thresh * boxes.area(xyxy[others].T)]
@@ -182,7 +187,9 @@ def bbox2points(bbox: Box) -> tuple[int, ...]:
     return tuple(round(float(edge)) for edge in boxes.corners(np.array(bbox, float)))
 
 
-def draw_boxes(detections: Sequence[tuple[Any, Any, Box]], image: np.ndarray, colors: Mapping[Any, Any]) -> np.ndarray:
+def draw_boxes(
+    detections: Sequence[tuple[T, float | str, Box]], image: np.ndarray, colors: Mapping[T, Sequence[int]]
+) -> np.ndarray:
     """Draw on the image itself, and return it."""
     ranked = sorted(detections, key=lambda detection: -float(detection[1]))
     xyxy = np.array([bbox2points(box) for _, _, box in ranked]).reshape(-1, 4)
@@ -192,7 +199,7 @@ def draw_boxes(detections: Sequence[tuple[Any, Any, Box]], image: np.ndarray, co
     return image
 
 
-def print_detections(detections: Iterable[tuple[Any, Any, Box]], coordinates: bool = False) -> None:
+def print_detections(detections: Iterable[tuple[T, float | str, Box]], coordinates: bool = False) -> None:
     """Like the original, it calls the centre left_x and top_y."""
     print("\nObjects:")
     for name, score, (x, y, w, h) in detections:

@@ -6,9 +6,9 @@ Python that answers to the same attributes and indices.
 
 import os
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, c_float, c_int, cast
+from ctypes import POINTER, Array, Structure, c_float, c_int, cast
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,12 @@ from darknet_py.inference.model import RawOutput
 from darknet_py.inference.postprocess import Selection, postprocess
 from darknet_py.inference.proposals import proposals
 
+if TYPE_CHECKING:
+    from ctypes import _CArgObject, _Pointer, _SimpleCData
+
+C = TypeVar("C", bound="_SimpleCData")
+Floats: TypeAlias = "_Pointer[c_float] | Array[c_float] | np.ndarray"
+IntPointer: TypeAlias = "_Pointer[c_int] | _CArgObject"  # from pointer() or byref()
 Name = str | bytes | os.PathLike
 BOX_HEADS = {"detection", "region", "yolo", "gaussian_yolo"}
 _device: str | None = None
@@ -113,12 +119,13 @@ def network_height(net: Net) -> int:
     return net.model.info.height
 
 
-def free(*things: Any) -> None:
+def free(*things: object) -> None:
     """Stands for each of the `free_` functions, since Python frees memory by itself."""
 
 
-def c_array(ctype: Any, values: Any) -> Any:
-    return (ctype * len(values)).from_buffer_copy(np.ascontiguousarray(values, ctype))
+def c_array(ctype: type[C], values: Sequence[float] | np.ndarray) -> Array[C]:
+    """Copy the values into a ctypes array of that type."""
+    return (ctype * len(values)).from_buffer_copy(np.ascontiguousarray(values, ctype).data)
 
 
 def make_image(w: int, h: int, c: int) -> IMAGE:
@@ -183,34 +190,42 @@ def rgbgr_image(image: IMAGE) -> None:
     planes[:] = planes[::-1].copy()
 
 
-def _predict(net: Net, pixels: np.ndarray, fit: Fit) -> Any:
+def _predict(net: Net, pixels: np.ndarray, fit: Fit) -> Array[c_float] | None:
     net.output = net.model.raw(pixels, fit=fit)
     if isinstance(net.model, Detector):
         return None
     return c_array(c_float, net.output.arrays[0])  # not a pointer, which a script could read past the end of
 
 
-def predict_image(net: Net, image: IMAGE) -> Any:
+def predict_image(net: Net, image: IMAGE) -> Array[c_float] | None:
     """A classifier's probabilities. A detector gives None, and its boxes through `get_network_boxes`."""
     return _predict(net, bgr(image), net.model.fit)
 
 
-def predict_image_letterbox(net: Net, image: IMAGE) -> Any:
+def predict_image_letterbox(net: Net, image: IMAGE) -> Array[c_float] | None:
     return _predict(net, bgr(image), "letterbox")
 
 
-def _inputs(net: Net, data: Any, count: int) -> np.ndarray:
+def _inputs(net: Net, data: Floats, count: int) -> np.ndarray:
     shape = (count, net.model.info.channels, network_height(net), network_width(net))
     return np.ctypeslib.as_array(data, shape).reshape(shape)
 
 
-def predict(net: Net, data: Any) -> Any:
+def predict(net: Net, data: Floats) -> Array[c_float] | None:
     """Like `predict_image`, from a pointer to planes of the network's own size."""
     return _predict(net, _bgr(_inputs(net, data, 1)[0]), "stretch")
 
 
 def get_network_boxes(
-    net: Net, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, num: Any = None, letter: int = 1
+    net: Net,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: None,
+    relative: int,
+    num: "IntPointer | None" = None,
+    letter: int = 1,
 ) -> list[DETECTION]:
     """The last prediction's boxes before NMS, for an image of `w` by `h`. Their number also goes into `num`.
 
@@ -238,12 +253,21 @@ def get_network_boxes(
                 if found[box].best_class_idx < 0:  # the best comes first
                     found[box].best_class_idx = class_id
     if num:
-        cast(num, POINTER(c_int))[0] = len(found)  # from pointer() or byref()
+        cast(num, POINTER(c_int))[0] = len(found)
     return list(found.values())
 
 
 def network_predict_batch(
-    net: Net, image: IMAGE, batch: int, w: int, h: int, thresh: float, hier: float, map: Any, relative: int, letter: int
+    net: Net,
+    image: IMAGE,
+    batch: int,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: None,
+    relative: int,
+    letter: int,
 ) -> list[DETNUMPAIR]:
     """The boxes of `batch` images of the network's own size, whose planes lie end to end in `image.data`."""
     images = [_bgr(planes) for planes in _inputs(net, image.data, batch)]

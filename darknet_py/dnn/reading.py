@@ -41,14 +41,14 @@ def readNetFromDarknet(
     return DarknetNet(ModelFiles(cfg, weights))
 
 
-def readNet(*args: Any, **kwargs: Any) -> "DarknetNet | cv2.dnn.Net":
+def readNet(*args: PathOrBuffer | None, **kwargs: PathOrBuffer | None) -> "DarknetNet | cv2.dnn.Net":
     """`readNet(model, config, framework)` or `readNet(framework, bufferModel, bufferConfig)`.
 
     A cfg and weights, in either order, are read here. OpenCV reads any other format.
     """
     from_buffers = "bufferModel" in kwargs or (len(args) > 1 and not isinstance(args[1], str | os.PathLike | None))
     names = ("framework", "bufferModel", "bufferConfig") if from_buffers else ("model", "config", "framework")
-    given = dict(zip(names, args)) | kwargs
+    given: dict[str, Any] = dict(zip(names, args)) | kwargs
     is_darknet = str(given.get("framework")).lower() == "darknet"
     if from_buffers and is_darknet:
         return readNetFromDarknet(given.get("bufferConfig"), given["bufferModel"])
@@ -58,7 +58,7 @@ def readNet(*args: Any, **kwargs: Any) -> "DarknetNet | cv2.dnn.Net":
     model_suffix = Path(model).suffix.lower()
     config_suffix = Path(config).suffix.lower()
     if not (is_darknet or model_suffix in SUFFIXES or config_suffix in SUFFIXES):
-        return _opencv_read_net(*args, **kwargs)
+        return _opencv_read_net(*args, **kwargs)  # type: ignore[call-overload]
     if model_suffix == ".cfg" or config_suffix == ".weights":
         return readNetFromDarknet(model, config)
     return readNetFromDarknet(config, model)

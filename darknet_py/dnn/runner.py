@@ -10,7 +10,7 @@ import numpy as np
 
 from darknet_py.dnn.files import ModelFiles
 from darknet_py.images.io import Size
-from darknet_py.inference.engines.base import Engine, EngineSpec, Precision
+from darknet_py.inference.engines.base import Engine, EngineName, EngineSpec, Precision
 from darknet_py.inference.engines.choice import choose_engine, load_engine
 from darknet_py.inference.threads import thread_limit
 from darknet_py.model_info import output_shapes
@@ -69,7 +69,7 @@ class Runner:
         return self._any_size_engine, output_shapes(Network(self._files.config(overrides)))
 
     def _load_engine(
-        self, overrides: dict[str, int], engine: str | None = None
+        self, overrides: dict[str, int], engine: EngineName | None = None
     ) -> tuple[Engine, Sequence[Sequence[int]]]:
         _, device = choose_engine("cpu" if self._target == cv2.dnn.DNN_TARGET_CPU else None, engine, "fp32")
         wants_half = self._target == cv2.dnn.DNN_TARGET_CUDA_FP16

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -96,7 +97,7 @@ def evaluate_coco(
     tally = CocoTally()
     results = scorer.detect(paths, detector.dialect.valid_thresh, detector.dialect.valid_nms, hier)
     for found in results:
-        truths = next(all_truths)
+        truths = cast(CocoTruths | Truths, next(all_truths))  # mypy would join the two as plain tuples
         # Labels are relative, and only now is the image's size known.
         in_pixels = truths if isinstance(truths, CocoTruths) else _from_labels(truths, found.size)
         tally.add(found.class_id, found.confidence, _to_xywh(cut_corners(found)), in_pixels)

@@ -115,7 +115,7 @@ def _overlaps(boxes: np.ndarray, truths: CocoTruths) -> np.ndarray:
     return shared / np.where(truths.crowd, own_area, union).clip(min=TINY)
 
 
-def _corners(boxes: np.ndarray) -> Corners:
+def _corners(boxes: np.ndarray) -> Corners[np.ndarray]:
     left, top, width, height = np.moveaxis(boxes, -1, 0)
     return left, top, left + width, top + height
 

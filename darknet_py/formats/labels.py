@@ -209,5 +209,12 @@ def four_numbers(values: object, where: str) -> Four:
 
 
 def format_labels(rows: Iterable[Iterable[float]]) -> str:
-    """The text of a label file, for rows of class, centre x, centre y, width and height."""
+    """Write boxes as the text of a label file.
+
+    Args:
+        rows: (N, 5) class, and centre x, centre y, width and height as shares of the image.
+
+    Returns:
+        A line for each row.
+    """
     return "".join(f"{int(label)} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n" for label, x, y, width, height in rows)

@@ -124,17 +124,35 @@ class Layer(nn.Module):
         return [self.index - 1]
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        """The shape that these inputs give. Raises a `DarknetError` if they do not fit."""
+        """The shape that these inputs give. Raises a `DarknetError` if they do not fit.
+
+        Args:
+            *shapes: One for each layer that `connect` names.
+
+        Returns:
+            The (channels, height, width) of the output for one image.
+        """
         return shapes[0]
 
     def build(self, *shapes: Shape) -> None:
-        """Make the parameters, with `allocate`."""
+        """Make the parameters, with `allocate`.
+
+        Args:
+            *shapes: Those of the inputs, for an image of the cfg's size.
+        """
 
     def initialise(self) -> None:
         """Give the parameters Darknet's starting values."""
 
     def stored(self, transposed: bool = False) -> list[Tensor]:
-        """The layer's arrays as a weights file holds them. They are views, so loading copies into them."""
+        """The layer's arrays as a weights file holds them. They are views, so loading copies into them.
+
+        Args:
+            transposed: Whether the file is of the old kind that holds `[connected]` weights as (inputs, outputs).
+
+        Returns:
+            The arrays, in the file's order.
+        """
         return []
 
     def statistics(self) -> list[Tensor]:
@@ -182,7 +200,15 @@ class Layer(nn.Module):
         self.section.training_errors[key] = str(self.error(message, key))
 
     def earlier(self, key: str, references: Sequence[int]) -> list[int]:
-        """Layer numbers from a cfg, where negative ones count back from here."""
+        """Resolve layer numbers from a cfg, where negative ones count back from here.
+
+        Args:
+            key: The cfg key that gave them, for an error to name.
+            references: The numbers as written.
+
+        Returns:
+            The same layers, counted from 0.
+        """
         if not references:
             raise self.error(f"it needs a line such as {key}=-1.")
         found = [reference + self.index if reference < 0 else reference for reference in references]
@@ -191,7 +217,14 @@ class Layer(nn.Module):
         return found
 
     def allocate(self, *shape: int) -> Tensor:
-        """An array that loading or `initialise` will fill."""
+        """Make an array that loading or `initialise` will fill.
+
+        Args:
+            *shape: Its sizes. They count towards the limit on a network's parameters.
+
+        Returns:
+            An uninitialised float32 tensor.
+        """
         self.context.floats += math.prod(shape)
         if self.context.floats > limits.PARAMETERS:
             raise self.error(f"the network passes the limit of {limits.PARAMETERS:,} parameters here.")
@@ -201,7 +234,15 @@ class Layer(nn.Module):
             raise self.error(f"there is no memory for its {math.prod(shape):,} parameters.") from None
 
     def activate(self, name: str, x: Tensor) -> Tensor:
-        """Apply one of Darknet's activations, with Darknet's backward rule for it."""
+        """Apply one of Darknet's activations, with Darknet's backward rule for it.
+
+        Args:
+            name: As a cfg writes it, such as "leaky".
+            x: Of any shape.
+
+        Returns:
+            A tensor of the same shape.
+        """
         function, rule = ACTIVATIONS[name]
         return self.ruled(x, function, rule) if rule else function(x)
 

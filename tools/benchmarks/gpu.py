@@ -19,6 +19,7 @@ from darknet_py.images.io import read_image
 from darknet_py.inference.engines.pytorch import TorchEngine
 from darknet_py.training.data.loader import MiniBatch
 from darknet_py.training.distributed import World
+from darknet_py.training.setup import Precision
 from darknet_py.training.trainer import Trainer
 
 TRAINING_BATCH = 64
@@ -31,7 +32,7 @@ def report(setup: Setup) -> None:
     device = select_device(None)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     print(f"\nOn {name}, with torch {torch.__version__}.")
-    half = "bf16" if has_fast_bfloat16(device) else "fp16"
+    half: Precision = "bf16" if has_fast_bfloat16(device) else "fp16"
     for cfg in setup.models:
         _report_inference(setup, cfg, device, half)
     for source in setup.train_cfgs:
@@ -103,7 +104,7 @@ def _training_batch(device: torch.device) -> int:
     return TRAINING_BATCH if is_large else SMALL_BATCH
 
 
-def _report_training(setup: Setup, source: str, device: torch.device, half: str) -> None:
+def _report_training(setup: Setup, source: str, device: torch.device, half: Precision) -> None:
     config = read_cfg(source)
     batch = setup.batch or _training_batch(device)
     cfg = setup.folder / f"train-{config.path.name}"
@@ -111,7 +112,8 @@ def _report_training(setup: Setup, source: str, device: torch.device, half: str)
     data = training.made_up_dataset(setup)
     seconds = 10 * setup.seconds
     rows = [[training.PLAIN, f"{batch / training.time_plain(cfg, seconds):,.0f}", ""]]
-    for precision in ("fp32", half):
+    precisions: tuple[Precision, ...] = ("fp32", half)
+    for precision in precisions:
         speed = batch / training.time_ours(data, cfg, precision, seconds)
         rows.append([f"**darknet-py**, {precision}", f"{speed:,.0f}", f"{_host_share(cfg, device, precision):.0%}"])
     table(f"{config.path.stem}: training, batch {batch}", ["", "images/s", "host busy"], rows)

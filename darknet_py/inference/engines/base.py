@@ -12,6 +12,7 @@ from darknet_py.model_info import ModelInfo, ModelSpec
 if TYPE_CHECKING:
     from darknet_py.network import Network
 
+EngineName = Literal["openvino", "torch"]
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 PRECISIONS = get_args(Precision)
 

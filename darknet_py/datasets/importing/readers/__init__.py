@@ -1,4 +1,7 @@
-"""One reader for each format, and the choice among them. A new format is a new module here, and a line in READERS."""
+"""One reader for each format, and the choice among them.
+
+A new format is a new module here, and a name in `Format`, in `READERS` and in the `FORMATS` of `cli/data.py`.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
