@@ -199,8 +199,9 @@ class Region(AnchoredHead, section="region"):
         images, predictors = objectness.shape
         image = labels.image
         first_labels = labels.label.where(first(image, images), 0)  # an image's later labels are ignored
-        label_of_image = torch.zeros_like(objectness[:, 0], dtype=torch.long).index_add_(0, image, first_labels)
-        label = label_of_image[image]
+        label_of_image = torch.zeros_like(objectness[:, 0], dtype=torch.int32)  # MPS lacks int64 here before torch 2.9
+        label_of_image.index_add_(0, image, first_labels.int())
+        label = label_of_image[image].long()
 
         p = self.probabilities(rows.view(images, predictors, -1)[image, :, 5:])
         on_path, _ = self.tree.targets(label)

@@ -77,7 +77,8 @@ class WordTree(nn.Module):
         """Two (labels, nodes) masks: the nodes on each label's path, and those with a sibling on it."""
         on_path = labels.new_zeros(len(labels), len(self.tree) + 1).scatter_(1, self.paths[labels], 1)
         on_path = on_path[:, :-1]  # without the column for "none"
-        by_group = torch.zeros_like(on_path).index_add_(1, self.groups, on_path)
+        counts = on_path.int()  # MPS cannot index_add int64 before torch 2.9
+        by_group = torch.zeros_like(counts).index_add_(1, self.groups, counts)
         return on_path > 0, by_group[:, self.groups] > 0
 
     def choose(self, logits: Tensor, objectness: Tensor, dialect: Dialect, hier: float = 0.5) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Mini-batches of augmented images. Each is a pure function of the seed and its place in the run."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -115,6 +116,8 @@ def load(
     batches: MiniBatches, requests: Iterable[BatchRequest], workers: int, pin: bool
 ) -> Generator[MiniBatch, None, None]:
     """Yield the requested mini-batches in order. A bad image or a dead worker raises a `DarknetError`."""
+    if workers and pin:
+        gc.collect()  # a forked worker would abort if it freed the parent's dead CUDA tensors
     loader = DataLoader(
         batches, batch_size=None, sampler=requests, num_workers=workers, pin_memory=pin, worker_init_fn=_start_worker
     )
