@@ -58,7 +58,8 @@ Every section, key and activation that a cfg or `.data` file can hold. [Files](f
 | refused in training | It changes only training, where any value but the default is an error |
 
 The fork column says which Darknet reads a key. A section, key or word that only AlexeyAB's has puts the network in
-that dialect. Keys that neither reads are [the fast recipe's](training.md#the-recipes-keys). A key that is not listed gets a notice and is ignored, as by both Darknets."""
+that dialect. Keys that neither reads are [the fast recipe's](training.md#the-recipes-keys).
+A key that is not listed gets a notice and is ignored, as by both Darknets."""
 
 
 def code(words: Iterable[str]) -> str:

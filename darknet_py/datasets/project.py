@@ -63,10 +63,12 @@ class Project:
         """What to run next, by purpose, quoted for a shell."""
         final = self.data.parent / "backup" / f"{base_name(self.cfg)}_final.weights"
         start = [self.weights] if self.weights else []
+        report = _as_argument(self.data.parent / "report")
+        score_flags = ["--report", report, "--tile"] if self.tile else ["--report", report]
         train_flags = ["-map", "-clear"] if self.clear else ["-map"]
         return {
             "train": self._command("detector train", [self.data, self.cfg, *start], train_flags),
-            "score": self._command("detector map", [self.data, self.cfg, final], ["--tile"] if self.tile else []),
+            "score": self._command("detector map", [self.data, self.cfg, final], score_flags),
             "export": self._command("export", [self.cfg, final, self.cfg.with_suffix(".onnx")], []),
         }
 
@@ -75,9 +77,14 @@ class Project:
         return self.iterations * seconds_per_iteration(Network(read_cfg(self.cfg), self.dialect))
 
     def _command(self, name: str, files: list[PathLike], flags: list[str]) -> str:
-        words = [f"./{file}" if str(file).startswith("-") else str(file) for file in files]
+        words = [_as_argument(file) for file in files]
         dialect = ["--dialect", self.dialect] if self.dialect else []
         return f"darknet-py {name} {shlex.join([*words, *flags, *dialect])}"
+
+
+def _as_argument(file: PathLike) -> str:
+    """A path as a command can take it, and never mistake it for a flag."""
+    return f"./{file}" if str(file).startswith("-") else str(file)
 
 
 class Start(NamedTuple):

@@ -11,6 +11,7 @@ from darknet_py.datasets import fast_recipe
 from darknet_py.datasets.anchors import anchors_for, input_size, tile_for
 from darknet_py.datasets.fast_recipe import Changes
 from darknet_py.datasets.samples import Samples
+from darknet_py.datasets.trainable import MAX_DELTA, unbounded_heads
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Overrides, parse
 from darknet_py.formats.net import NetOptions
@@ -27,7 +28,6 @@ SCRATCH_EPOCHS = 300
 LEAST_IMAGES = 16_000  # to train on in all: [region] spends its first 12,800 on the anchors' prior
 MINI_BATCH_OUTPUTS = 500_000_000  # layer outputs in one pass, which decide the memory that training takes
 FAST_BURN_IN = 30  # iterations
-MAX_DELTA = 5  # as in yolov4.cfg
 
 Recipe = Literal["fast", "darknet"]
 Fresh = Collection[int] | None
@@ -64,7 +64,8 @@ def fitted_cfg(
         training = _darknet_changes(network, len(samples), fresh is not None, overrides)
     changes = {**class_changes(network, samples, classes), **training}
     fitted = _with_changes(network, {**changes, **overrides})
-    changes |= _anchors(fitted, samples, seed) | _delta_limits(fitted)
+    changes |= _anchors(fitted, samples, seed)
+    changes |= {f"{head.index}.max_delta": MAX_DELTA for head in unbounded_heads(fitted)}
     changes = {key: value for key, value in changes.items() if key not in overrides} | dict(overrides)  # the last wins
     model = " ".join(network.config.path.name.split())
     return (
@@ -146,40 +147,26 @@ def _scales(network: Network) -> Changes:
     return {f"{head.index}.random": 0 for head in resizing}
 
 
-def _delta_limits(network: Network) -> Changes:
-    """Bound the box deltas of the IoU losses, which grow with the exponential of a predicted size.
-
-    The same key bounds the weight that `counters_per_class` gives a rare class.
-    """
-    unbounded = [
-        head
-        for head in network.box_heads
-        if isinstance(head, Yolo) and math.isinf(head.options.max_delta)
-        if head.options.iou_loss != "mse" or head.options.counters_per_class
-    ]
-    return {f"{head.index}.max_delta": MAX_DELTA for head in unbounded}
-
-
 def _fast_changes(network: Network, samples: Samples, classes: int, fresh: Fresh, overrides: Overrides) -> Changes:
     """The fast recipe. Its length follows a size or a batch that the user set."""
     net = network.options
-    images = len(samples)
     pretrained = fresh is not None
     size_is_settled = {"net.width", "net.height", "net.tile"} & overrides.keys()
     size = {} if size_is_settled else fast_recipe.input_size(network, samples)
     resized = _with_changes(network, size)
     area = resized.options.width * resized.options.height / (net.width * net.height)
 
-    batch = net.batch if "net.batch" in overrides else fast_recipe.batch(images)
-    iterations = _iterations(net, fast_recipe.images_to_see(images, area, pretrained) / batch, overrides)
+    batch = net.batch if "net.batch" in overrides else fast_recipe.batch(len(samples))
+    iterations = _iterations(net, fast_recipe.images_to_see(samples, area, pretrained) / batch, overrides)
     return {
         **size,
+        **fast_recipe.shrinking(resized, samples),
         **_batch(resized, batch),
-        **fast_recipe.optimiser(pretrained),
+        **fast_recipe.optimiser(samples, pretrained),
         **length_changes(iterations, "fast"),
-        **({} if fresh is None else fast_recipe.freezing(network, images, fresh)),
-        **fast_recipe.augmentation(network, epochs=iterations * batch / images),
-        **fast_recipe.heads(network, _box_counts(samples, classes)),
+        **({} if fresh is None else fast_recipe.freezing(resized, samples, fresh)),
+        **fast_recipe.augmentation(network, samples),
+        **fast_recipe.heads(network, samples, _box_counts(samples, classes), pretrained),
     }
 
 
@@ -199,7 +186,6 @@ def _darknet_changes(network: Network, images: int, pretrained: bool, overrides:
         **_batch(network, batch),
         "net.learning_rate": np.format_float_positional(min(net.learning_rate, highest_rate), precision=8),
         "net.policy": "steps",
-        "net.scales": [0.1, 0.1],
         **length_changes(iterations, "darknet"),
         **_scales(network),
     }
@@ -218,11 +204,14 @@ def _batch(network: Network, batch: int) -> Changes:
 
 
 def length_changes(iterations: int, recipe: Recipe) -> Changes:
-    """The keys that depend on the length of the run."""
+    """The keys that depend on the length of the run. Only `policy=steps` reads `steps` and `scales`."""
     if recipe == "fast":
-        return {"net.max_batches": iterations, "net.burn_in": min(FAST_BURN_IN, iterations // 5)}
+        burn_in = min(FAST_BURN_IN, iterations // 5)
+    else:
+        burn_in = min(max(iterations // 10, 100), 1000, iterations // 2)
     return {
         "net.max_batches": iterations,
-        "net.burn_in": min(max(iterations // 10, 100), 1000, iterations // 2),
+        "net.burn_in": burn_in,
         "net.steps": [iterations * 8 // 10, iterations * 9 // 10],
+        "net.scales": [0.1, 0.1],
     }

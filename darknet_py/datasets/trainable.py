@@ -3,6 +3,7 @@
 The dataset's rules are in `samples` and `validation`.
 """
 
+import math
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,10 +14,13 @@ from darknet_py.datasets.samples import class_labels
 from darknet_py.errors import DarknetError, Place, Report, refuse
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.data import Data, read_names
+from darknet_py.heads.yolo import Yolo
 from darknet_py.network import Network, execution
 from darknet_py.network.weights_io import count_floats
 from darknet_py.notices import notice, redirect_notices
 from darknet_py.transfer import class_overrides, feeders
+
+MAX_DELTA = 5  # a bound for box deltas, as in yolov4.cfg
 
 
 def check_cfg(network: Network, report: Report = refuse) -> None:
@@ -185,6 +189,12 @@ def compare_class_counts(network: Network, data: Data) -> None:
         message += f" For a better fit, add `{class_flags(network, wanted)}` to each command{other_way}."
     head = network.box_heads[-1] if network.box_heads else network.output
     notice(message, "network-class-count", place_of(head.section, "classes"))
+
+
+def unbounded_heads(network: Network) -> list[Yolo]:
+    """The heads with an IoU loss and no `max_delta`. Their box deltas grow with the exponential of a predicted size."""
+    heads = [head for head in network.box_heads if isinstance(head, Yolo)]
+    return [head for head in heads if head.options.iou_loss != "mse" and math.isinf(head.options.max_delta)]
 
 
 def class_flags(network: Network, classes: int) -> str:

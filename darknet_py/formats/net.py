@@ -91,6 +91,7 @@ class NetOptions:
     bn_momentum: Ours[TrainingOnly[Share]] = 0.01  # the share of each pass in batch norm's rolling statistics
     freeze: Ours[TrainingOnly[bool]] = False
     head_prior: Ours[TrainingOnly[bool | None]] = None  # only in fine-tuning
+    photo_side: Ours[TrainingOnly[Count]] = 0  # longer photos are shrunk to this when they are read
     shuffle: Ours[TrainingOnly[bool]] = False
 
     loss_scale: AlexeyAB[Unused[float]] = 1  # guards float16, which training here does not use
@@ -116,6 +117,11 @@ class NetOptions:
     equidistant_point: AlexeyAB[Untrainable[int]] = 0
     badlabels_rejection_percentage: AlexeyAB[Untrainable[float]] = 0
     num_sigmas_reject_badlabels: AlexeyAB[Untrainable[float]] = 0
+
+    @property
+    def kept_side(self) -> int:
+        """The longest side at which training keeps a photo, or 0 for its own. Tiles are cut at full size."""
+        return 0 if self.tile else self.photo_side
 
     @property
     def mini_batch(self) -> int:

@@ -65,7 +65,6 @@ class Yolo(AnchoredHead, section="yolo"):
         nms_kind: AlexeyAB[Literal["default", "greedynms", "diounms", "cornersnms"]] = "default"
         beta_nms: AlexeyAB[Amount] = 0.6
         neighbours: Ours[TrainingOnly[bool]] = False  # the two cells nearest to a truth's own learn it too
-        rescore: Ours[TrainingOnly[bool]] = False  # objectness learns the box's IoU, as in [region]
         track_history_size: AlexeyAB[Unused[int]] = 5
         sim_thresh: AlexeyAB[Unused[float]] = 0.8
         dets_for_track: AlexeyAB[Unused[int]] = 1
@@ -147,9 +146,7 @@ class Yolo(AnchoredHead, section="yolo"):
         matches = self._assign(state, truths)
         if options.neighbours:
             matches = self._with_neighbours(state, matches)
-        object_target = iou(corners(state.boxes[matches.slot]), corners(matches.box)) if options.rescore else 1
-        object_error = object_target - objectness[matches.slot]
-        object_delta = self.multipliers[matches.label] * options.obj_normalizer * object_error
+        object_delta = self.multipliers[matches.label] * options.obj_normalizer * (1 - objectness[matches.slot])
         sets_objectness = self._sets_objectness(state, matches)
         overwrite(delta[:, at_objectness, None], matches.slot, object_delta[:, None], sets_objectness[:, None])
         self._class_deltas(state, matches)

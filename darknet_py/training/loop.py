@@ -256,7 +256,7 @@ def _load_mini_batches(setup: TrainingSetup, trainer: Trainer) -> Generator[load
     """Return this process's mini-batches for the rest of the run, in order. Workers start at the first."""
     network = setup.network
     world = trainer.world
-    cache = ImageCache(setup.samples.paths, world.local_world_size)
+    cache = ImageCache(setup.samples.paths, world.local_world_size, network.options.kept_side)
     source = SampleSource(setup.samples, augmenter_for(network), cache)
     batches = loader.MiniBatches(source, trainer.seed, jitter_on_device=world.device.type != "cpu")
     requests = (

@@ -1,5 +1,6 @@
 """Watching each iteration's result for a lack of memory and for divergence."""
 
+from darknet_py.datasets.trainable import MAX_DELTA, unbounded_heads
 from darknet_py.errors import DarknetError
 from darknet_py.notices import notice
 from darknet_py.training.backup import Backup
@@ -55,6 +56,12 @@ class Monitor:
             f"Start from {start} with a lower learning_rate (now {net.learning_rate:g}) or a longer "
             f"burn_in (now {net.burn_in}), and look for bad anchors or labels with `darknet-py check`."
         )
+        unbounded = unbounded_heads(self.trainer.network)
+        if unbounded:
+            diagnosis += (
+                f" With iou_loss={unbounded[0].options.iou_loss}, one oversized box can do this at any rate, which "
+                f"--set {unbounded[0].section.name}.max_delta={MAX_DELTA} prevents."
+            )
         if self.trainer.precision == "fp16":
             diagnosis += " A layer's output may also be too large for fp16, which --precision fp32 cures."
         return diagnosis

@@ -4,11 +4,25 @@ import math
 from pathlib import Path
 
 import pytest
+import torch
 
+from darknet_py import Network
+from darknet_py.datasets.timing import seconds_per_iteration
 from darknet_py.training import train
 from darknet_py.training.trainer import Trainer
 from support import parity
-from support.toys import CLASSIFIER, REGION, YOLO, conv, toy_cfg, toy_class_data, toy_data
+from support.toys import (
+    CLASSIFIER,
+    FAST_NET,
+    FAST_YOLO,
+    REGION,
+    YOLO,
+    conv,
+    toy_cfg,
+    toy_class_data,
+    toy_data,
+    toy_start,
+)
 
 YOLOV1 = f"{conv(4)} [connected] output=56 activation=linear [detection] classes=4 coords=4 side=2 num=2 rescore=1"
 LAYERS = {"region": REGION, "yolo": YOLO, "detection": YOLOV1, "softmax": CLASSIFIER}
@@ -57,3 +71,31 @@ def test_an_iteration_in_fp16_never_waits(gpu, scale):
         pending = trainer.step(iterations[1])
     assert not pending.wait().skipped
     assert (trainer.scaler.scale.item() < scale) == (scale > 1)
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+def test_the_fast_recipe_trains_scores_and_resumes(gpu, notices, precision):
+    cfg = toy_cfg(FAST_YOLO, FAST_NET)
+    start = toy_start(cfg)
+    options = {"precision": precision, "workers": workers(gpu), "verbose": False}
+    stopped = train(toy_data(), cfg, start, seed=1, callback=lambda step: step.iteration == 2, **options)
+    done = train("toy.data", cfg, stopped.weights, score=True, **options)
+    assert len(done.history) == 6 and all(math.isfinite(step.loss) for step in done.history)
+    assert next(done.network.parameters()).device.type == gpu.device.type
+    before, after = (Network.from_cfg(cfg, weights).layers for weights in (start, done.weights))
+    assert before[0].weight.equal(after[0].weight) and not before[1].weight.equal(after[1].weight)
+    assert "does not work" not in notices()
+
+
+def test_the_time_to_expect_is_measured_on_the_gpu(gpu):
+    network = Network.from_cfg(toy_cfg(FAST_YOLO, FAST_NET))
+    assert math.isfinite(seconds_per_iteration(network))
+    assert next(network.parameters()).device.type == gpu.device.type
+
+
+def test_the_fast_recipes_loss_never_waits(gpu):
+    cfg = toy_cfg(FAST_YOLO, FAST_NET)
+    network = Network.from_cfg(cfg, toy_start(cfg)).to(gpu.device).train()
+    images = torch.rand(2, 3, 32, 32).to(gpu.device)
+    with gpu.never_waiting():
+        network.loss(images, torch.tensor([[0, 1, 0.4, 0.6, 0.3, 0.3]])).backward()

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from darknet_py import Network
 from darknet_py.datasets.shapes import NAMES, write_shapes
 from support.helpers import write, write_cfg
 
@@ -23,6 +24,8 @@ def linear(filters):
 BODY = f"{conv(4)} {POOL} {conv(8)} {POOL} [dropout] probability=.1 {conv(8)} {POOL}"
 REGION = f"{BODY} {linear(18)} [region] classes=4 num=2 anchors=1,1,2,2 softmax=1 bias_match=1 rescore=1"
 YOLO = f"{BODY} {linear(18)} [yolo] classes=4 num=2 anchors=8,8,14,14 iou_loss=ciou"
+FAST_NET = "adamw=1 freeze=1 shuffle=1 head_prior=1 bn_momentum=.05 photo_side=64 policy=poly power=1"
+FAST_YOLO = f"{conv(4, 'stopbackward=1')} {YOLO} neighbours=1 scale_x_y=2 iou_thresh=.5 counters_per_class=1,2,3,4"
 CLASSIFIER = f"{BODY} {linear(4)} [avgpool] [softmax]"
 
 
@@ -30,6 +33,16 @@ def toy_cfg(layers=REGION, net="", path="toy.cfg"):
     """Keys in `net` replace the usual ones."""
     keys = dict(word.split("=") for word in f"{NET} {net}".split())
     return write_cfg(layers, path, " ".join(f"{key}={value}" for key, value in keys.items()))
+
+
+def toy_start(cfg, path="start.weights"):
+    """Random weights with the unit variances that frozen layers need."""
+    network = Network.from_cfg(cfg)
+    for name, buffer in network.named_buffers():
+        if name.endswith("variance"):
+            buffer.fill_(1)
+    network.save_weights(path)
+    return path
 
 
 @functools.cache

@@ -33,6 +33,7 @@ class Setup:
     photos: Path | None
     seconds: float
     rounds: int
+    datasets: Sequence[Path] = ()
 
     def pictures(self, size: Size, count: int, suffix: str = "jpg") -> Path:
         """A folder of that many photos of one size."""

@@ -110,7 +110,7 @@ class Dataset(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         samples = read_samples(data, split, network)
         self.paths = samples.paths
         self.weights = samples.weights
-        self._source = SampleSource(samples, augmenter_for(network), ImageFiles(samples.paths))
+        self._source = SampleSource(samples, augmenter_for(network), ImageFiles(samples.paths, net.kept_side))
 
     def __len__(self) -> int:
         return len(self.paths)

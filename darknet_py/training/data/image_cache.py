@@ -9,10 +9,11 @@ from contextlib import suppress
 from multiprocessing.heap import BufferWrapper
 from pathlib import Path
 
+import cv2
 import numpy as np
 import psutil
 
-from darknet_py.images.io import image_info, read_image
+from darknet_py.images.io import Size, image_info, read_image
 
 SHARE = 0.25  # of the memory that is free, among the processes on this machine
 PROBES = 32  # images whose size stands for the dataset's
@@ -22,22 +23,27 @@ HEADROOM = 1.1  # in case those are smaller than the rest
 class ImageFiles:
     """Images by number, read from their files each time."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[str], longest_side: int = 0) -> None:
+        """Larger images are shrunk to `longest_side` pixels, unless that is 0."""
+        self.longest_side = longest_side
         # Arrays, unlike lists, are not copied into each forked worker by reference counting.
         self.paths = np.array([path.encode(errors="surrogateescape") for path in paths])
 
     def __getitem__(self, index: int) -> np.ndarray:
         """Return an (H, W, 3) BGR image, which the caller must not change."""
-        return read_image(self.paths[index].decode(errors="surrogateescape"))
+        image = read_image(self.paths[index].decode(errors="surrogateescape"))
+        size = (image.shape[1], image.shape[0])
+        kept_size = _shrunk(size, self.longest_side)
+        return image if kept_size == size else cv2.resize(image, kept_size)
 
 
 class ImageCache(ImageFiles):
     """Fills as images are first read. It stays empty if the dataset, judged by a few images, would not fit."""
 
-    def __init__(self, paths: Sequence[str], processes: int = 1) -> None:
+    def __init__(self, paths: Sequence[str], processes: int = 1, longest_side: int = 0) -> None:
         """`processes` is how many on this machine have such a cache."""
-        super().__init__(paths)
-        needed = _estimated_bytes(paths)
+        super().__init__(paths, longest_side)
+        needed = _estimated_bytes(paths, longest_side)
         fits = needed <= SHARE * _free_memory() / processes
         self.pixels = BufferWrapper(needed if fits else 0)  # unlike a RawArray, it takes no memory until it is used
         self.entries = multiprocessing.RawArray(ctypes.c_int64, 3 * len(paths))  # start, height, width; 0 if absent
@@ -63,9 +69,16 @@ class ImageCache(ImageFiles):
         return image
 
 
-def _estimated_bytes(paths: Sequence[str]) -> int:
+def _shrunk(size: Size, longest_side: int) -> Size:
+    if not 0 < longest_side < max(size):
+        return size
+    width, height = (math.ceil(side * longest_side / max(size)) for side in size)
+    return width, height
+
+
+def _estimated_bytes(paths: Sequence[str], longest_side: int) -> int:
     probes = paths[:: math.ceil(len(paths) / PROBES)]
-    mean_pixels = np.mean([math.prod(image_info(path).size) for path in probes])
+    mean_pixels = np.mean([math.prod(_shrunk(image_info(path).size, longest_side)) for path in probes])
     return int(HEADROOM * len(paths) * 3 * mean_pixels)
 
 
