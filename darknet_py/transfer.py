@@ -80,7 +80,15 @@ def feeders(network: Network) -> dict[int, Feeder]:
 
 
 def class_overrides(network: Network, classes: int) -> dict[str, int]:
-    """Return the overrides that give the cfg this many classes, such as `{"14.filters": 40, "15.classes": 3}`."""
+    """Work out the cfg keys for another number of classes.
+
+    Args:
+        network: Any network of the cfg.
+        classes: How many it should have.
+
+    Returns:
+        The `overrides`, such as `{"14.filters": 40, "15.classes": 3}`.
+    """
     overrides = {}
     for index, feeder in feeders(network).items():
         key = "output" if isinstance(feeder.layer, Connected) else "filters"
@@ -93,15 +101,23 @@ def class_overrides(network: Network, classes: int) -> dict[str, int]:
     return overrides | {f"{head.index}.classes": classes for head in network.box_heads}
 
 
-def classes_that_fit(network: Network, weights_path: PathLike) -> int | None:
-    """Return the class count for which this cfg would take exactly the whole file, if there is one."""
-    file = open_weights(official.weights_file(weights_path))
+def classes_that_fit(network: Network, weights: PathLike) -> int | None:
+    """Find the class count for which this cfg would take exactly the whole file.
+
+    Args:
+        network: Any network of the cfg. It is not changed.
+        weights: A weights file, or an official name.
+
+    Returns:
+        The count, or None if none fits.
+    """
+    file = open_weights(official.weights_file(weights))
     with network.trying_dialect_of(file):
         reading = _find_reading(network, file, network.options.channels)
     return reading.classes if reading else None
 
 
-def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
+def load_for_training(network: Network, weights: PathLike) -> list[int]:
     """Load weights to train from: full ones or a backbone, which may be for other classes, or for colour or grey.
 
     With another class count, the layers that feed the heads start fresh. With other channels, the first convolution is
@@ -110,12 +126,12 @@ def load_for_training(network: Network, weights_path: PathLike) -> list[int]:
 
     Args:
         network: The network to fill.
-        weights_path: A weights file, or an official name.
+        weights: A weights file, or an official name.
 
     Returns:
         The numbers of the layers that start fresh.
     """
-    fresh = _load_any(network, weights_path)
+    fresh = _load_any(network, weights)
     if network.options.head_prior is not False:
         start_at_prior(network, fresh)
     return fresh
@@ -140,16 +156,16 @@ def start_at_prior(network: Network, fresh: Collection[int]) -> None:
             layer.bias.copy_(prior.view_as(layer.bias))
 
 
-def _load_any(network: Network, weights_path: PathLike) -> list[int]:
-    path = official.weights_file(weights_path)
+def _load_any(network: Network, weights: PathLike) -> list[int]:
+    path = official.weights_file(weights)
     if any(layer.options.dontload or layer.options.dontloadscales for layer in network.context.layers):
-        return network.load_weights(weights_path)  # the cfg states how the file is to be read
+        return network.load_weights(weights)  # the cfg states how the file is to be read
     file = open_weights(path)
     with network.trying_dialect_of(file):
         reading = _choose_reading(network, file)
         converted = _convert(network, reading) if reading and not _is_as_stated(network, reading) else None
     if reading is None or converted is None:
-        return network.load_weights(weights_path)
+        return network.load_weights(weights)
 
     fresh = network.load_file(converted, skip=converted.left_out)
     cfg = network.config.path

@@ -38,8 +38,8 @@ class Network(nn.Module):
             by any module that takes the same inputs. None can be added or removed.
         config: The parsed cfg.
         header: That of the weights file that was loaded.
-        trained_fit: The fit that it was trained with, which a saved file records. It is None until `loss` is first
-            called with gradients on. Set it before that if your own loader fits images in another way.
+        trained_fit: The fit that it was trained with, which a saved file records. It is None until a `loss` is first
+            computed in training mode, or back-propagated. Set it if your own loader fits images in another way.
         stats: For each head, the scalars of Darknet's log line from the last call of `loss`.
     """
 
@@ -458,13 +458,22 @@ class Network(nn.Module):
             lessons = [head.lesson(x, targets) for head, x in zip(heads, inputs)]
             value = torch.stack([lesson.cost for lesson in lessons]).mean() / len(images)
         self.stats = [(head, lesson.stats) for head, lesson in zip(heads, lessons)]
-        if torch.is_grad_enabled() and not self.trained_fit:
-            self.trained_fit = self.training_fit
 
         # A loss behind stopbackward still has a backward, which changes nothing.
         blocked = execution.blocked(context)
         inputs = [x.detach().requires_grad_() if head.index in blocked else x for head, x in zip(heads, inputs)]
-        return as_loss(value, delta_scale, [lesson.delta for lesson in lessons], inputs)
+        loss = as_loss(value, delta_scale, [lesson.delta for lesson in lessons], inputs)
+        if loss.requires_grad and not self.trained_fit:
+            if self.training:
+                self._record_training()
+            else:  # measuring a validation loss must not change the fit, but fine-tuning in eval mode does
+                loss.register_hook(lambda _: self._record_training())
+        return loss
+
+    def _record_training(self) -> None:
+        """Set `trained_fit`, unless the user has, or no weight can change."""
+        if not self.trained_fit and any(parameter.requires_grad for parameter in self.parameters()):
+            self.trained_fit = self.training_fit
 
     def require_trainable(self) -> None:
         """Raise a `DarknetError` if `loss` cannot be computed for this network."""

@@ -70,7 +70,9 @@ def rebind(old: Context, modules: nn.ModuleList, config: Config) -> Context:
     for index, (module, before) in enumerate(zip(modules, old.layers)):
         is_repeat = module in context.layers  # a layer knows one position only
         layer = module if isinstance(module, Layer) and not is_repeat else PlainModule(module, before)
-        layer.context = context
+        for part in layer.modules():  # a plain module may wrap a layer, as in nn.Sequential(layer, attention)
+            if isinstance(part, Layer):
+                part.context = context
         if layer.index != index:
             layer.index = index
             layer.sources = layer.connect()

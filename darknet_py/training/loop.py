@@ -14,6 +14,7 @@ import torch
 
 from darknet_py._utils import devices
 from darknet_py._utils.allocator import keeping_freed_memory
+from darknet_py._utils.environment import SET_BY_TORCH, restoring, restoring_start_method
 from darknet_py._utils.files import PathLike
 from darknet_py._utils.selection import select_precision
 from darknet_py.dialect import DialectName, Fit
@@ -59,6 +60,8 @@ class Training(NamedTuple):
     network: Network
 
 
+@restoring(SET_BY_TORCH)
+@restoring_start_method()
 def train(
     data: PathLike | Data,
     cfg: PathLike,

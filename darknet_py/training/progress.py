@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from tqdm import tqdm
-
 from darknet_py._utils.files import explained, write_text
+from darknet_py._utils.progress_bar import ProgressBar
 from darknet_py.dialect import PJREDDIE
 from darknet_py.errors import DarknetError
 from darknet_py.images.io import write_image
@@ -35,7 +34,7 @@ class Progress:
         self.history = history
         self.verbose = verbose
         self.request = request
-        self.bar: tqdm | None = None
+        self.bar: ProgressBar | None = None
         self.score_name = "mAP" if self.network.box_heads else "top-1 accuracy"
         self.score_text = ""  # the latest score, for the bar
         self.unwritable: set[Path] = set()
@@ -51,7 +50,9 @@ class Progress:
             notice(message, "batch-changed")
         self._write_csv()
         if self.verbose and sys.stdout.isatty():
-            self.bar = tqdm(total=net.max_batches or None, initial=self.network.context.iteration, file=sys.stdout)
+            self.bar = ProgressBar(
+                total=net.max_batches or None, initial=self.network.context.iteration, file=sys.stdout
+            )
         try:
             yield
         finally:
@@ -116,7 +117,7 @@ class Progress:
         if not self.verbose:
             return
         try:
-            tqdm.write(text, sys.stdout)
+            ProgressBar.write(text, sys.stdout)
             sys.stdout.flush()
         except OSError as error:
             self.verbose = False

@@ -116,6 +116,23 @@ def test_a_layer_of_another_network_runs_trains_and_is_saved(notices, take, inde
     assert all(head.context.seen == 0 for head in other.heads)
 
 
+def test_a_wrapped_layer_keeps_darknets_backward_rule():
+    network = build("[conv] filters=4 activation=stair")
+    wrapped = copy.deepcopy(network)
+    wrapped.layers[1] = nn.Sequential(wrapped.layers[1])
+    for each in (network, wrapped):
+        each.loss(IMAGES, TRUTHS).backward()
+    assert torch.equal(wrapped.layers[0].weight.grad, network.layers[0].weight.grad)
+
+
+def test_a_loss_that_trains_nothing_leaves_the_fit():
+    network = loaded((0, 1, 0)).eval()
+    network.loss(IMAGES, TRUTHS)
+    assert describe(network).fit == "stretch"
+    network.requires_grad_(False).loss(IMAGES.clone().requires_grad_(), TRUTHS).backward()
+    assert describe(network).fit == "stretch"
+
+
 def test_a_layer_may_move_and_may_be_used_twice():
     same = "[conv] filters=3 activation=leaky "
     network = Network.from_cfg(write_cfg(same * 3))

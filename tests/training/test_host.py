@@ -64,6 +64,21 @@ def test_generators_threads_and_signal_handlers_are_put_back():
     assert host() == before
 
 
+def test_the_environment_threads_and_start_method_are_as_before():
+    script = """if True:
+        import multiprocessing, os, threading
+        from darknet_py import check, train
+        os.environ.pop("TORCHINDUCTOR_CACHE_DIR", None)
+        before = dict(os.environ)
+        check("toy.data", "toy.cfg")
+        train("toy.data", "toy.cfg", score=True, workers=0, verbose=False)
+        print(os.environ == before, threading.active_count(), multiprocessing.get_start_method(allow_none=True))"""
+    toy_data()
+    toy_cfg()
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["True", "1", "None"], done.stderr
+
+
 def test_a_closed_pipe_stops_the_run_and_is_not_redirected(monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
