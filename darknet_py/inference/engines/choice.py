@@ -2,11 +2,11 @@
 
 from darknet_py._utils import drivers
 from darknet_py.errors import DarknetError
-from darknet_py.inference.engines.base import PRECISIONS, Engine, EngineSpec
+from darknet_py.inference.engines.base import PRECISIONS, Engine, EngineName, EngineSpec
 from darknet_py.model_info import ModelInfo
 
 
-def choose_engine(device: str | None, engine: str | None, precision: str) -> tuple[str, str]:
+def choose_engine(device: str | None, engine: EngineName | None, precision: str) -> tuple[EngineName, str]:
     """Return the names of the engine and the device: OpenVINO on the CPU, and PyTorch on anything else.
 
     Args:
@@ -44,7 +44,7 @@ def _default_device() -> str:
     return str(select_device(None))
 
 
-def load_engine(spec: EngineSpec, device: str | None, engine: str | None) -> tuple[ModelInfo, Engine]:
+def load_engine(spec: EngineSpec, device: str | None, engine: EngineName | None) -> tuple[ModelInfo, Engine]:
     """Load a network into the engine that `choose_engine` picks. PyTorch runs what OpenVINO cannot."""
     engine, device = choose_engine(device, engine, spec.precision)
     if engine == "openvino":
