@@ -3,12 +3,21 @@
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
+from urllib.parse import quote
 
 # One slash will do, since `Path` folds two into one. A scheme has three letters at least, so C:/ is no address.
 ADDRESS = re.compile(r"""[\s"']*(?!file:)([a-z][a-z0-9+]{2,}):[/\\]{1,2}(.*?)[\s"']*""", re.IGNORECASE | re.DOTALL)
-# What a forgotten or mistyped scheme leaves: user:password@host, or a query.
-BROKEN_ADDRESS = re.compile(r"[^/\\]{2}:.*@|[?&;/](user|username|pass|passwd|password|pwd|token|auth|key)=", re.I)
+BROKEN_ADDRESS = re.compile(
+    r"""[^/\\]{2}:.*@  # user:password@host, without a scheme
+    | \?[\w.-]+=  # a query
+    | [&;/](user|username|pass|passwd|password|pwd|token|auth|key)=
+    | (?<!file)://  # an address among other words, as in a GStreamer pipeline
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 HOST = re.compile(r"([\w.-]*|\[[\w:.%]+\])(:\d+)?")
+# user:password, and the rest from the host on. With an = in it, the "password" might be a query.
+LOGIN = re.compile(r"([^:/?#@\[]+:[^=]*?)@([\w.-]+(:\d+)?(/.*)?)")
 SECRET_WORD = re.compile(r"(user(name)?|login|pass(w(or)?d)?|pwd|token|auth|key|secret)s?", re.IGNORECASE)
 PLAIN_SEGMENT = re.compile(r"[\w.-]*")
 RANDOM_SEGMENT = re.compile(r"[^\W_]{14}|\A[\w-]{19,}\Z")  # as long as the keys that some cameras put in a path
@@ -20,7 +29,19 @@ HIDDEN = "***"
 def as_address(text: str) -> str | None:
     """The address that `text` spells, as FFmpeg takes it. None if it is a path."""
     match = ADDRESS.fullmatch(text)
-    return f"{match[1].lower()}://{match[2]}" if match else None
+    return f"{match[1].lower()}://{_with_escaped_password(match[2])}" if match else None
+
+
+def _with_escaped_password(rest: str) -> str:
+    """Escape a password's /, ? and #, where they cannot be the end of a host. `rest` is what follows the scheme."""
+    login = LOGIN.fullmatch(rest)
+    authority = re.split(r"[/?]", rest)[0]
+    host = authority.rpartition("@")[2]
+    is_sound = host and HOST.fullmatch(host) and "#" not in authority
+    if is_sound or not login:
+        return rest
+    escaped = re.sub(r"[/?#]", lambda mark: quote(mark[0], safe=""), login[1])
+    return f"{escaped}@{login[2]}"
 
 
 def public_name(text: str) -> str:
@@ -29,10 +50,11 @@ def public_name(text: str) -> str:
     Cameras take credentials before the host, in the query and in the path, under names of their own. So nothing
     here looks for a password: whatever is not plainly something else is left out.
     """
-    address = as_address(text)
-    if not address:
+    match = ADDRESS.fullmatch(text)
+    if not match:
         return f"an address ({HIDDEN})" if BROKEN_ADDRESS.search(text) else text
-    scheme, _, rest = address.partition("://")
+    scheme = match[1].lower()
+    rest = match[2]
     authority = re.split(r"[/?#;&\\]", rest)[0]
     rest = rest.removeprefix(authority)
     host = authority.rpartition("@")[2]

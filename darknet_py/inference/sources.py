@@ -106,10 +106,11 @@ def _snapshot(image: Any) -> Any:
 def files_of(name: str) -> Files:
     """The images and videos that a file, folder, list file or glob stands for."""
     path = locate(name)
-    if not path and public_name(name) != name:
-        raise DarknetError(f"{public_name(name)}: this is no file. Start an address with rtsp:// or http://.")
     is_pattern = not path and glob.has_magic(name)
-    files = _matches(name) if is_pattern else _files_at(path or find(name))
+    matches = _matches(name) if is_pattern else []
+    if not path and not matches and public_name(name) != name:
+        raise DarknetError(f"{public_name(name)}: this is no file. Start an address with rtsp:// or http://.")
+    files = matches if is_pattern else _files_at(path or find(name))
     if not files:
         raise DarknetError(f"{name}: there are no images or videos in it.")
     return Files(files)
@@ -153,7 +154,7 @@ def _open_video(source: PathLike | int | Camera) -> tuple[str, Generator[Frame, 
     if address:
         from darknet_py.inference.video.decoding import VideoReader
 
-        name = public_name(address)
+        name = public_name(str(location))
         return name, receive(lambda again: VideoReader(address, name, is_address=True, known_live=again), name)
     if isinstance(location, str) and not is_stream(location):
         return location, _file_frames(location)

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageSequence
 
 from darknet_py import DarknetError
-from darknet_py._utils.addresses import public_name
-from darknet_py.images.io import as_image
+from darknet_py._utils.addresses import as_address, public_name
+from darknet_py.images.io import as_image, write_image
 from darknet_py.inference import writers
 from darknet_py.inference.results import Detections
 from darknet_py.inference.sources import items
@@ -102,6 +102,38 @@ def test_reading_goes_on_past_damage(name, threads, monkeypatch):
     assert number_in(frames[-1].content) == 99
     if name != "a.avi":  # which stores no times
         assert (frames[-1].frame, frames[-1].time) == (99, pytest.approx(3.96))
+
+
+@pytest.mark.parametrize(
+    "name, options",
+    [("a.ts", {}), ("a.flv", {}), ("a.avi", {"codec": "mjpeg", "pix_fmt": "yuvj420p"})],
+)
+def test_no_frame_is_lost_in_silence_wherever_the_damage_is(name, options):
+    data = Path(write_video(name, frames=20, **options)).read_bytes()
+    size = 188 * 16 * 8  # after which MPEG-TS's own count of packets is the same again
+    for start in range(len(data) // 5, len(data) * 3 // 5, len(data) // 20):
+        frames, errors = read(write(name, data[:start] + bytes(size) + data[start + size :]))
+        assert errors or len(frames) == 20
+
+
+@pytest.mark.parametrize("has_index", [True, False])
+def test_a_fragment_without_its_header_does_not_pass_for_the_end(has_index):
+    data = Path(write_video("a.mp4", frames=40, movflags="frag_keyframe+empty_moov")).read_bytes()
+    start = data.index(b"moof", len(data) // 8) - 4
+    end = len(data) if has_index else data.rindex(b"mfra") - 4
+    frames, errors = read(write("a.mp4", data[:start] + bytes(512) + data[start + 512 : end]))
+    assert "this video is damaged" in errors
+    if has_index:
+        assert len(frames) >= 25 and frames[-1].frame == number_in(frames[-1].content) == 39
+
+
+@pytest.mark.parametrize("suffix", VIDEO_FORMATS)
+def test_a_recording_with_pauses_is_not_called_damaged(suffix):
+    with writers.to_video(f"out{suffix}") as feed:
+        for number, second in enumerate((0, 0.04, 0.08, 3, 3.04, 9)):
+            feed(nothing_in(numbered(number), time=second))
+    frames, errors = read(f"out{suffix}")
+    assert not errors and [item.frame for item in frames] == list(range(6))
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts"])
@@ -228,11 +260,32 @@ def test_a_plugged_in_camera_is_asked_for_a_size_and_opened_again(monkeypatch, n
         ("rtmp://server/live/hunter2", "rtmp://server/live/***"),
         ("admin:hunter2@cam/live", "an address (***)"),
         ("cam/video?user=admin&password=hunter2", "an address (***)"),
+        ("cam/video?loginpas=hunter2", "an address (***)"),
+        ("rtspsrc location=rtsp://cam/live user-pw=hunter2 ! appsink", "an address (***)"),
         *((path, path) for path in ("photos/icon@2x.png", "C:/me@work/a.jpg", "file:///a/b.mp4", "a=b.jpg")),
     ],
 )
 def test_public_names(address, shown):
     assert public_name(address) == shown
+
+
+@pytest.mark.parametrize(
+    "typed, opened",
+    [
+        ("admin:a#b@cam/live", "admin:a%23b@cam/live"),
+        ("admin:12@#3@cam:554/live", "admin:12@%233@cam:554/live"),
+        ("admin:a/b?c@cam/live", "admin:a%2Fb%3Fc@cam/live"),
+        *((rest, rest) for rest in ("admin:a%23@b@cam/live", "cam:80/v?user=a@b.c", "[::1]:80/a@b", "a:b@cam/c@d")),
+    ],
+)
+def test_a_password_is_escaped_where_it_can_be_nothing_else(typed, opened):
+    assert as_address(f"rtsp://{typed}") == f"rtsp://{opened}"
+
+
+def test_a_glob_may_look_like_an_address():
+    write_image("shots/user=1/a.jpg", numbered(0))
+    frames, errors = read("shots/user=1/*.jpg")
+    assert len(frames) == 1 and not errors
 
 
 @given(st.text("@:/?#&=;%\\ []._-a1", max_size=5), st.from_regex("[a-zA-Z_]{1,8}", fullmatch=True))
@@ -289,3 +342,13 @@ def test_a_marked_picture_is_read_as_any_other_and_only_it_is_replaced(suffix):
         picture.convert("RGB").save(f"edited{suffix}")
     with pytest.raises(DarknetError, match="not an earlier output"), writers.to_picture(f"edited{suffix}"):
         pass
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_crops_of_a_frame_and_of_an_image_named_like_it_are_both_kept(order):
+    box = {"xyxy": np.array([[0, 0, 9, 9]]), "confidence": np.ones(1), "class_id": np.zeros(1, int)}
+    sources = [{"source": "clip.mp4", "frame": 2}, {"source": "clip-2.jpg"}]
+    with writers.to_crops("crops") as feed:
+        for source in sources[::order]:
+            feed(Detections(**box, **source, class_names=["dog"], image=numbered(0)))
+    assert len(list(Path("crops/dog").iterdir())) == 2

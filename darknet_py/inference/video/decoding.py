@@ -18,6 +18,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from darknet_py.errors import DarknetError
+from darknet_py.inference.video.damage import Damage, format_of, is_fragmented
 from darknet_py.inference.video.frames import USUAL_FPS, Frame, believable_fps
 
 STALL_SECONDS = 10.0  # of silence, after which a connection counts as lost
@@ -27,9 +28,7 @@ MOST_ERRORS_IN_A_ROW = 1000
 MOST_THREADS = 8
 MOST_LATE_FRAMES = 8
 RESTART_SECONDS = 1  # a timestamp that goes back further starts another recording, as in joined files
-LARGEST_BLOCK_HEADER = 256  # bytes between two packets of a Matroska file
 PLAYLISTS = {"hls", "dash"}
-STATE_THEIR_LENGTH = {"mov", "matroska", "flv", "asf"}  # the length of other formats is an estimate
 OWN_TIMEOUT = ("rtsp", "rtp", "udp", "srt")  # schemes that ignore rw_timeout. To RTMP, `timeout` means to listen.
 
 
@@ -47,22 +46,18 @@ class VideoReader:
         asked_at = time.monotonic()
         self._name = name
         self._container = _open(location, name, is_address)
-        self._format = self._container.format.name.partition(",")[0]
+        self._format = format_of(self._container)
         self._lacks_size = is_address and (self._container.size or 0) <= 0
         self._stream = cast("av.VideoStream", self._container.streams.best("video"))
         self._decoder = self._stream.codec_context
         self._converter = VideoReformatter()
-        self._packets = self._demux()
+        self._packets = self._demux(self._container) if is_address else self._demux_file(location)
         self._backlog: deque[av.Packet] = deque()
-        self._failure = ""  # why reading stopped before the end
-        self._read_until = 0.0  # seconds, in any of the streams
-        self._met_damage = False
-        self._rejected = 0  # packets that the decoder refused
-        self._missing = 0  # frames that the timestamps show to be absent
-        self._blemished = 0  # frames that the decoder patched up
+        self._damage = Damage(self._container, self._stream)
 
         is_mjpeg_camera = self._format == "mpjpeg"  # it states no rate, and FFmpeg makes one up
         self.fps = None if is_mjpeg_camera else believable_fps(self._stream.average_rate, self._stream.guessed_rate)
+        self._interval = 1 / (self.fps or USUAL_FPS)
         self.live = is_address and (is_mjpeg_camera or known_live or not self._states_an_end())
         if self.live and not is_mjpeg_camera and self._format not in PLAYLISTS:
             outruns_the_clock = self._listen(asked_at)
@@ -73,7 +68,11 @@ class VideoReader:
 
     @property
     def bad_frames(self) -> int:
-        return max(self._rejected, self._missing) + self._blemished
+        return self._damage.lost_frames + self._damage.blemished
+
+    @property
+    def _times_show_loss(self) -> bool:
+        return self._damage.suspected and not self.live and self._format != "avi"  # AVI stores no times
 
     def close(self) -> None:
         self._packets.close()
@@ -81,20 +80,19 @@ class VideoReader:
 
     def frames(self) -> Iterator[Frame]:
         """Yield every frame that can be read, then raise a `DarknetError` if a finite video was not whole."""
-        interval = 1 / (self.fps or USUAL_FPS)
-        clock = _Clock(interval)
+        damage = self._damage
+        clock = _Clock(self._interval)
         started_at = time.monotonic()
         number = -1
         decoded = 0
         for picture in self._in_order(self._pictures()):
             if not decoded and self.live:
-                self._rejected = 0  # a camera is joined between two key frames
+                damage.rejected = 0  # a camera is joined between two key frames
             decoded += 1
-            self._blemished += picture.is_corrupt
+            damage.blemished += picture.is_corrupt
             step = clock.advance(picture.time)
-            # In a sound file, a long step is only a variable frame rate.
-            absent = max(round(step / interval) - 1, 0) if self._met_damage and not self.live else 0
-            self._missing += absent
+            absent = max(round(step / self._interval) - 1, 0) if self._times_show_loss else 0
+            damage.missing += absent
             number += 1 + absent
             if self.live and self._backlog:  # old already
                 continue
@@ -109,8 +107,7 @@ class VideoReader:
         held: list[av.VideoFrame] = []
         for picture in pictures:
             held.append(picture)
-            has_times = self._format != "avi" and all(frame.pts is not None for frame in held)
-            sorts = self._met_damage and has_times and not self.live
+            sorts = self._times_show_loss and all(frame.pts is not None for frame in held)
             if sorts:
                 held.sort(key=attrgetter("pts"))
             while len(held) > (MOST_LATE_FRAMES if sorts else 0):
@@ -121,8 +118,7 @@ class VideoReader:
         """Whether the server or the video gives a length."""
         if self._format not in PLAYLISTS and not self._lacks_size:
             return True
-        is_fragmented = self._format == "mov" and not self._stream.frames  # its duration is only that so far
-        return bool(self._container.duration) and not is_fragmented
+        return bool(self._container.duration) and not is_fragmented(self._container, self._stream)
 
     def _listen(self, asked_at: float) -> bool:
         """Read ahead for a moment. Return whether video comes faster than any camera films it, as a file does."""
@@ -133,38 +129,41 @@ class VideoReader:
             if time.monotonic() > deadline:
                 break
         else:
-            ended = not self._failure
-        filmed = len(self._backlog) / (self.fps or USUAL_FPS)
+            ended = not self._damage.failure
+        filmed = len(self._backlog) * self._interval
         waited = time.monotonic() - asked_at
         return filmed > waited + LONGEST_BACKLOG or (ended and filmed > 1.5 * waited)
 
-    def _demux(self) -> Generator[av.Packet, None, None]:
-        """The video's packets. Notes how far the file goes, and any sign of damage."""
+    def _demux_file(self, path: str) -> Generator[av.Packet, None, None]:
+        """A fragmented MP4 seems to end at a damaged fragment. The index at its end finds the later ones."""
+        yield from self._demux(self._container)
+        if self._damage.misses_fragments:
+            self._damage.suspected = True
+            resume_at = self._damage.bytes_read
+            with _open(path, self._name, file_options={"use_mfra_for": "pts"}) as indexed:
+                yield from (packet for packet in self._demux(indexed) if (packet.pos or 0) >= resume_at)
+
+    def _demux(self, container: "av.container.InputContainer") -> Generator[av.Packet, None, None]:
+        """The video's packets, past any that cannot be read."""
         errors = 0
-        next_byte = None
         while True:
             try:
-                for packet in self._container.demux():
+                for packet in container.demux():
                     if not packet.size:  # PyAV's signal to flush
                         continue
                     errors = 0
-                    if packet.pts is not None:
-                        end = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                        self._read_until = max(self._read_until, end)
-                    if self._format == "matroska" and packet.pos:  # its reader passes over damage without a word
-                        self._met_damage |= next_byte is not None and packet.pos > next_byte + LARGEST_BLOCK_HEADER
-                        next_byte = packet.pos + packet.size
+                    self._damage.see(packet)
                     if packet.stream.index == self._stream.index:
-                        self._met_damage |= packet.is_corrupt
+                        self._damage.suspected |= packet.is_corrupt
                         yield packet
                 return
             except av.FFmpegError as error:
                 if error.errno == errno.EIO and self._lacks_size:  # how FFmpeg tells that the server has hung up
                     return
                 errors += 1
-                self._met_damage = True
+                self._damage.suspected = True
                 if not isinstance(error, av.InvalidDataError) or errors > MOST_ERRORS_IN_A_ROW:
-                    self._failure = str(error.strerror)
+                    self._damage.failure = str(error.strerror)
                     return
 
     def _pictures(self) -> Iterator[av.VideoFrame]:
@@ -178,11 +177,12 @@ class VideoReader:
         try:
             pictures = self._decoder.decode(packet)
         except av.FFmpegError:
-            self._rejected += 1
-            self._met_damage = True
+            self._damage.rejected += 1
+            self._damage.suspected = True
             return []
         for picture in pictures:
             picture.time_base = self._stream.time_base  # those that are flushed have none
+            self._damage.suspected |= picture.is_corrupt
         return pictures
 
     def _pixels(self, picture: av.VideoFrame) -> np.ndarray:
@@ -190,29 +190,10 @@ class VideoReader:
         image = self._converter.reformat(picture, format="bgr24", interpolation="BICUBIC").to_ndarray()
         return np.ascontiguousarray(np.rot90(image, round(picture.rotation / 90)))
 
-    def _stated_seconds(self) -> float | None:
-        """Where the file's header says that it ends."""
-        if self._format == "avi":  # FFmpeg shortens the duration of a cut one, but not the count
-            return float(self._stream.frames * (self._stream.time_base or 0))
-        if self._format in STATE_THEIR_LENGTH and self._container.duration:
-            return self._container.duration / av.time_base
-        return None
-
     def _check_whole(self, decoded: int) -> None:
         if not decoded:
             raise DarknetError(f"{self._name}: there is no frame that can be read.", "damaged-video")
-        losses = []
-        lost = max(self._rejected, self._missing)
-        if lost:
-            losses.append(f"frames lost: {lost:,}")
-        if self._blemished:
-            losses.append(f"frames with blemishes: {self._blemished:,}")
-        stated = self._stated_seconds()
-        slack = 2.5 / (self.fps or USUAL_FPS)  # the last frame's length is not always stored
-        if stated and self._read_until < stated - slack:
-            losses.append(f"only {self._read_until:.2f} of its {stated:.2f} seconds are there")
-        if self._failure:
-            losses.append(f"reading stopped early: {self._failure}")
+        losses = self._damage.losses(self._interval)
         if losses:
             message = f"{self._name}: this video is damaged ({'; '.join(losses)}). {decoded:,} frames were read."
             raise DarknetError(message, "damaged-video")
@@ -237,12 +218,13 @@ class _Clock:
         return step
 
 
-def _open(location: str, name: str, is_address: bool) -> "av.container.InputContainer":
+def _open(
+    location: str, name: str, is_address: bool = False, file_options: dict[str, str] | None = None
+) -> "av.container.InputContainer":
+    url = location if is_address else f"file:{location}"  # or 12:30.mp4 would name a protocol
+    options = _stream_options(location) if is_address else file_options
     try:
-        if is_address:
-            container = av.open(location, container_options=_stream_options(location), metadata_errors="ignore")
-        else:
-            container = av.open(f"file:{location}", metadata_errors="ignore")  # or 12:30.mp4 would name a protocol
+        container = av.open(url, container_options=options, metadata_errors="ignore")
     except av.FFmpegError as error:
         reason = str(error.strerror)
     else:
@@ -252,8 +234,10 @@ def _open(location: str, name: str, is_address: bool) -> "av.container.InputCont
         container.close()
         reason = "it holds no video that we can decode"
     # Raised out here, so that it does not carry FFmpeg's error along, which quotes the address.
-    message = f"{name}: this video cannot be opened ({reason}). Check that another program can play it."
-    raise DarknetError(message, "unreadable-video")
+    remedy = "Check that another program can play it."
+    if is_address and "@" in location:
+        remedy = "Check the user and the password. In them, write # as %23, % as %25, / as %2F and ? as %3F."
+    raise DarknetError(f"{name}: this video cannot be opened ({reason}). {remedy}", "unreadable-video")
 
 
 def _stream_options(address: str) -> dict[str, str]:

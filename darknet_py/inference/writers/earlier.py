@@ -5,17 +5,24 @@ JSON and CSV are known by how they start. Pictures and videos carry a mark.
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+
+import cv2
+import numpy as np
 
 from darknet_py._utils.files import PathLike, explained
 from darknet_py.errors import DarknetError
 from darknet_py.formats.paths import output_path
-from darknet_py.images.io import SUFFIXES
+from darknet_py.images.io import SUFFIXES, read_image
 
 MARK = "darknet-py output"
 DARKNETS_PICTURE = "predictions.jpg"  # Darknet itself writes it, without a mark
+DEFAULT_FOLDER = "predictions"
+JPEG_SETTINGS_BYTES = 158  # the start of a JPEG from OpenCV, up to its size
+SAME_PIXELS = 8  # of 255: what compression may change
 HEADER_BYTES = 16_384
-JSON_START = rb'\s*\[\s*(\]\s*\Z|\{\s*"frame_id")'
+JSON_START = rb'\s*\[\s*(\]\s*\Z|\{\s*"frame_id":\s*1,\s*"(filename|objects)")'
 CSV_START = rb"source,frame,class_id,name,confidence,left,top,right,bottom(,time,track_id,crossed)?\r?\n"
 JPEG_COMMENT = b"\xff\xfe"
 JPEG_END = b"\xff\xd9"
@@ -50,6 +57,34 @@ def is_earlier_output(path: Path) -> bool:
         return False
     is_marked_video = b"\0" in header and MARK.encode() in header
     return is_marked_video or bool(re.match(JSON_START, header) or re.match(CSV_START, header))
+
+
+def is_unmarked_result(path: Path, image: np.ndarray) -> bool:
+    """Whether a file in the default folder is `image` drawn on, as release 0.1.1 saved it: by OpenCV, with no mark."""
+    if path.parent.name != DEFAULT_FOLDER:
+        return False
+    earlier = _first_frame_from_opencv(path) if path.suffix == ".mp4" else _picture_from_opencv(path)
+    if earlier is None or earlier.shape != image.shape:
+        return False
+    return bool(np.median(cv2.absdiff(earlier, image)) <= SAME_PIXELS)
+
+
+def _picture_from_opencv(path: Path) -> np.ndarray | None:
+    _, sample = cv2.imencode(".jpg", np.zeros((8, 8, 3), np.uint8))
+    with suppress(OSError, DarknetError), path.open("rb") as file:
+        if file.read(JPEG_SETTINGS_BYTES) == sample[:JPEG_SETTINGS_BYTES].tobytes():  # so no camera's, and no editor's
+            return read_image(path)
+    return None
+
+
+def _first_frame_from_opencv(path: Path) -> np.ndarray | None:
+    import av
+
+    with suppress(av.FFmpegError), av.open(f"file:{path}", metadata_errors="ignore") as container:
+        if [stream.codec_context and stream.codec_context.name for stream in container.streams] == ["mpeg4"]:
+            for frame in container.decode(video=0):
+                return frame.to_ndarray(format="bgr24")
+    return None
 
 
 def may_write(path: Path) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -20,7 +20,14 @@ from darknet_py.formats.paths import output_path
 from darknet_py.images.io import write_image
 from darknet_py.inference.results import Detections
 from darknet_py.inference.writers.base import Draw, Feed
-from darknet_py.inference.writers.earlier import MARK, mark_picture, may_write, replaces_input, writable
+from darknet_py.inference.writers.earlier import (
+    MARK,
+    is_unmarked_result,
+    mark_picture,
+    may_write,
+    replaces_input,
+    writable,
+)
 from darknet_py.notices import notice
 
 VIDEO_FORMATS = {  # FFmpeg's container and codec
@@ -70,12 +77,12 @@ def to_pictures(folder: PathLike, *, draw: Draw = Detections.draw, on_error: Rep
             with _reported(on_error):
                 if found.frame is None:
                     _spare_source(found, names.folder)
-                    path = names.claim(_stem(found), ".jpg")
+                    path = names.claim(found, ".jpg")
                     later(lambda: _save(path, draw(found)))
                 elif starts_video:
                     video_source = found.source
                     _spare_source(found, names.folder)
-                    feed_video = open_video.enter_context(to_video(names.claim(_stem(found), ".mp4"), draw=draw))
+                    feed_video = open_video.enter_context(_recording(names.claim(found, ".mp4"), draw))
             try:
                 if feed_video:
                     feed_video(found)
@@ -91,17 +98,20 @@ def to_crops(folder: PathLike, *, on_error: Report = refuse) -> Iterator[Feed]:
     """A picture of each detection, in a folder for each class."""
     names = _Names(output_path(folder))
     with _in_background(on_error) as later:
-        stem = ""
+        video_stem = ""
         source = None
 
         def feed(found: Detections) -> None:
-            nonlocal stem, source
-            if not found.frame or found.source != source:  # once for a video, however long it is
-                source = found.source
+            nonlocal video_stem, source
+            if found.frame is None:
                 stem = names.unique(_stem(found))
-            frame = "" if found.frame is None else f"-{found.frame}"
+            else:
+                if found.frame == 0 or found.source != source:
+                    video_stem = names.unique(_stem(found))
+                stem = names.of_frame(video_stem, found.frame)
+            source = found.source
             for number, (name, crop) in enumerate(zip(found.names, found.crop()), 1):
-                path = names.beside_others(names.folder / file_name(name) / f"{stem}{frame}_{number}.jpg")
+                path = names.beside_others(names.folder / file_name(name) / f"{stem}_{number}.jpg")
                 later(partial(_save, path, crop))
 
         yield feed
@@ -120,12 +130,15 @@ def to_frames(prefix: PathLike, *, draw: Draw = Detections.draw, on_error: Repor
         yield feed
 
 
-@contextmanager
-def to_video(path: PathLike, *, draw: Draw = Detections.draw) -> Iterator[Feed]:
+def to_video(path: PathLike, *, draw: Draw = Detections.draw) -> AbstractContextManager[Feed]:
     """The drawn frames, each at its own time and at the size of the first. An .mp4 is H.264, which browsers play."""
+    return _recording(writable(path), draw)
+
+
+@contextmanager
+def _recording(target: Path, draw: Draw) -> Iterator[Feed]:
     from darknet_py.inference.video.encoding import VideoWriter
 
-    target = writable(path)
     if target.suffix.lower() not in VIDEO_FORMATS:
         raise DarknetError(f"{target}: end a video's name in one of {', '.join(VIDEO_FORMATS)}.")
     container, codec = VIDEO_FORMATS[target.suffix.lower()]
@@ -167,6 +180,7 @@ class _Names:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._uses: dict[str, int] = {}  # in lower case, since some file systems ignore it
+        self._videos: set[str] = set()  # the stems that `of_frame` has numbered
         self._has_told = False
 
     def unique(self, stem: str) -> str:
@@ -176,10 +190,22 @@ class _Names:
             self._uses[stem.lower()] += 1
             name = f"{stem}-{self._uses[stem.lower()]}"
         self._uses[name.lower()] = 1
-        return name
+        before, _, number = name.lower().rpartition("-")
+        may_be_a_frames = before in self._videos and number.isdecimal()
+        return self.unique(f"{name}b") if may_be_a_frames else name
 
-    def claim(self, stem: str, suffix: str) -> Path:
-        return self.beside_others(self.folder / f"{self.unique(stem)}{suffix}")
+    def of_frame(self, video_stem: str, frame: int) -> str:
+        """A stem like clip-7. These are not remembered one by one, since a camera has no end."""
+        self._videos.add(video_stem.lower())
+        name = f"{video_stem}-{frame}"
+        return self.unique(f"{name}b") if name.lower() in self._uses else name
+
+    def claim(self, found: Detections, suffix: str) -> Path:
+        """The path for an image's picture, or for the video that starts with it."""
+        wanted = self.folder / f"{self.unique(_stem(found))}{suffix}"
+        if may_write(wanted) or is_unmarked_result(wanted, found.image):
+            return wanted
+        return self.beside_others(wanted)
 
     def beside_others(self, wanted: Path) -> Path:
         """`wanted`, or a name like dog.detected.jpg if a file is there that is not an earlier output."""
