@@ -34,13 +34,16 @@ def _line(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple
     return x1, y1, x2, y2
 
 
+selecting_options = options.together(
+    click.option("--classes", metavar="NAME,...", callback=_class_list, help="Keep only these classes."),
+    click.option("--agnostic", is_flag=True, help="Let a box suppress those of other classes too."),
+    options.tile_option,
+)
 finding_options = options.together(
     click.option("-thresh", type=options.SHARE, help="Keep scores above this [default: the dialect's]."),
     click.option("-hier", type=options.SHARE, default=0.5, show_default=True, help="Where a WordTree's descent stops."),
     click.option("--nms", type=options.SHARE, help="Suppress overlaps above this; 0 for no NMS [default: Darknet's]."),
-    click.option("--classes", metavar="NAME,...", callback=_class_list, help="Keep only these classes."),
-    click.option("--agnostic", is_flag=True, help="Let a box suppress those of other classes too."),
-    options.tile_option,
+    selecting_options,
     click.option("--track", is_flag=True, help="Give each object of a video an id."),
     click.option("--line", metavar="X1,Y1,X2,Y2", callback=_line, help="Track, and count what crosses this line."),
     click.option("-ext_output", is_flag=True, help="Print each box too."),
@@ -133,6 +136,7 @@ def _detect(
     from darknet_py.cli.outputs import Output, is_table, open_outputs, picture_outputs, table_outputs
     from darknet_py.inference import console, writers
     from darknet_py.inference.detector import Detector
+    from darknet_py.inference.writers.earlier import DEFAULT_FOLDER
 
     keywords = take_stream_flags(flags)
     draw = take_drawing_flags(flags)
@@ -147,7 +151,7 @@ def _detect(
         if crops:
             outputs.append(Output(partial(writers.to_crops, on_error=run.report), crops))
         if pictures:
-            picture_path = out if out and not is_table(out) else "predictions"
+            picture_path = out if out and not is_table(out) else DEFAULT_FOLDER
             outputs += picture_outputs(sources, picture_path, draw, run.report)
         feeds, inputs = open_outputs(run, outputs, sources)
         feed_labels = run.add_output(writers.to_labels(on_error=run.report)) if save_labels else None

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -35,6 +36,7 @@ class Run:
         self._stop_asked_at: float | None = None
         self._may_interrupt = False
         self._is_meant_to_stop = False  # a camera has no other end, and nor has a time limit
+        self._unread_sources: Iterator[Any] = iter(())
 
     def report(self, error: DarknetError) -> None:
         """Tell of a failure that the rest of the run survives."""
@@ -99,7 +101,8 @@ class Run:
     def _timed(
         self, stream: Callable[[Any], Iterator[R]], sources: Sequence[Any]
     ) -> Generator[tuple[R, float], None, None]:
-        streams: Iterable[Any] = [sources] if sources else self._prompted_paths()  # as one, so that they share batches
+        self._unread_sources = iter(sources)  # one stream takes them all, so that they share batches
+        streams: Iterable[Any] = [self._unread_sources] if sources else self._prompted_paths()
         for source in streams:
             results = stream(source)
             while True:
@@ -161,7 +164,10 @@ def running() -> Iterator[Run]:
         except KeyboardInterrupt as stop:
             was_stopped = True
             traceback.clear_frames(stop.__traceback__)  # they may hold a camera's stream, which reports as it closes
-    if was_stopped and not run._is_meant_to_stop:
+    unread = length_hint(run._unread_sources)
+    if was_stopped and unread:
+        run.report(DarknetError(f"Stopped early, with sources still unread ({unread:,}). What was done is kept."))
+    elif was_stopped and not run._is_meant_to_stop:
         run.report(DarknetError("Stopped early. What was done so far is kept."))
     if run.failures:
         sys.exit(1)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from darknet_py.cli import options
-from darknet_py.cli.detect import split_model
+from darknet_py.cli.detect import DEFAULT_NMS, selecting_options, split_model
 
 PORT = click.IntRange(0, 65535)
 MILLION = 1_000_000
@@ -39,10 +39,8 @@ def stream_port_option(flag: str, help: str) -> options.Decorator:
 @click.option("--port", type=PORT, default=5000, show_default=True, help="0 picks a free one.")
 @listen_options
 @click.option("-thresh", type=options.SHARE, default=0.4, show_default=True, help="If min_confidence is not sent.")
-@click.option("--nms", type=options.SHARE, default=0.45, show_default=True, help="Suppress overlaps above this.")
-@click.option("--classes", metavar="NAME,...", help="Report only these.")
-@click.option("--agnostic", is_flag=True, help="Let a box suppress those of other classes too.")
-@click.option("--tile", is_flag=True, help="Find small objects in large images, with overlapping tiles.")
+@click.option("--nms", type=options.SHARE, default=DEFAULT_NMS, show_default=True, help="Suppress overlaps above this.")
+@selecting_options
 @click.option("--max-detections", type=click.IntRange(1), metavar="N", help="Report only an image's N best.")
 @click.option("--max-megabytes", type=click.IntRange(1), default=20, show_default=True, help="Of one request.")
 @click.option("--max-megapixels", type=click.IntRange(1, 175), default=64, show_default=True, help="Of one image.")
@@ -55,9 +53,9 @@ def serve(
     api_key: str | None,
     thresh: float,
     nms: float,
-    classes: str | None,
+    classes: list[str] | None,
     agnostic: bool,
-    tile: bool,
+    tile: bool | int,
     max_detections: int | None,
     max_megabytes: int,
     max_megapixels: int,
@@ -78,7 +76,7 @@ def serve(
         thresh=thresh,
         max_detections=max_detections,
         limits=Limits(max_megabytes * MILLION, max_megapixels * MILLION, max_queue),
-        settings={"nms": nms, "classes": classes.split(",") if classes else None, "agnostic": agnostic, "tile": tile},
+        settings={"nms": nms, "classes": classes, "agnostic": agnostic, "tile": tile},
     )
     with _until_interrupted(), listening(app, port, host) as address:
         click.echo(f"Open {address} in a browser, or post images to {address}/v1/vision/detection")

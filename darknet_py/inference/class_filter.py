@@ -10,6 +10,11 @@ Wanted = str | int | Iterable[str | int] | None
 MOST_LISTED = 20  # names, in an error
 
 
+def is_hidden(name: str) -> bool:
+    """Whether a names file hides this class, in AlexeyAB's way."""
+    return str(name).startswith("dont_show")
+
+
 def class_ids(classes: str | int | Iterable[str | int], names: Sequence[str], tree: Tree | None = None) -> list[int]:
     """The numbers of the classes that are asked for.
 

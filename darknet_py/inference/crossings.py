@@ -11,6 +11,7 @@ import numpy as np
 
 from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size
+from darknet_py.inference.class_filter import is_hidden
 
 Direction = Literal["in", "out", ""]
 FARTHEST = 1e7  # pixels
@@ -136,6 +137,8 @@ class LineCounter:
         if previous_side in ("", path.side) or not path.passed_between_ends:
             return ""
         likeliest_name = max(path.votes, key=path.votes.__getitem__)
+        if is_hidden(likeliest_name):
+            return ""
         self._counts[path.side][likeliest_name] += 1
         return path.side
 

@@ -16,12 +16,12 @@ from darknet_py.formats.paths import output_path
 from darknet_py.formats.trees import Tree
 from darknet_py.images.drawing import Labels, class_colour, draw_boxes, draw_line
 from darknet_py.images.io import write_image
+from darknet_py.inference.class_filter import is_hidden
 from darknet_py.inference.crossings import Crossings
 
 if TYPE_CHECKING:
     import supervision
 
-HIDDEN_PREFIX = "dont_show"  # AlexeyAB's way to hide a class, in a names file
 MOST_IN_REPR = 8
 NO_TRACK = -1
 COLUMNS = ("xyxy", "confidence", "class_id", "track_id", "crossed")  # of `Detections`: a row for each box
@@ -85,6 +85,12 @@ class Result:
 
     def __len__(self) -> int:
         return len(self.class_id)
+
+    def follows(self, earlier: "Result") -> bool:
+        """Whether both are still images, or this is a later frame of the same video."""
+        if self.frame is None or earlier.frame is None:
+            return self.frame is None and earlier.frame is None
+        return self.source == earlier.source and self.frame > earlier.frame
 
     @property
     def names(self) -> ClassNames:
@@ -160,7 +166,7 @@ class Detections(Result):
 
     def shown(self) -> "Detections":
         """The same detections, without those whose class name starts with `dont_show`."""
-        hidden = np.array([str(name).startswith(HIDDEN_PREFIX) for name in self.names], bool)
+        hidden = np.array([is_hidden(name) for name in self.names], bool)
         return self[~hidden] if hidden.any() else self
 
     def clipped(self) -> "Detections":

@@ -20,7 +20,8 @@ class Tally:
 
     def add(self, found: Detections) -> list[str]:
         """Count one result. If it starts a video or ends one, return the lines of what came before."""
-        lines = [] if self._is_continued_by(found) else self.finish()
+        goes_on = self._latest is not None and found.follows(self._latest)
+        lines = [] if goes_on else self.finish()
         self._latest = found
         self._images += 1
         if found.track_id is not None:
@@ -55,9 +56,3 @@ class Tally:
         self._counts.clear()
         self._highest_track = -1
         return lines
-
-    def _is_continued_by(self, found: Detections) -> bool:
-        latest = self._latest
-        if latest is None or latest.frame is None or found.frame is None:
-            return latest is not None and latest.frame is None and found.frame is None
-        return found.source == latest.source and found.frame > latest.frame

@@ -38,7 +38,7 @@ def tracked(results: Iterable[Detections], thresh: float, line: Line | None) -> 
     """
     video = None
     for found in results:
-        if video is None or not video.is_continued_by(found):
+        if video is None or not found.follows(video.latest):
             video = _Video(found, thresh, line)
         yield video.update(found)
 
@@ -52,20 +52,13 @@ class _Video:
         self.thresh = thresh
         self.tracker = new_tracker(thresh)
         self.counter = LineCounter(line) if line else None
-        self.source = first.source
-        self.frame = first.frame
-        self.time = first.time
+        self.latest = first
         self.clock = 0.0
         if line and not line.touches(first.size):
             width, height = first.size
             notice(
                 f"The line lies outside the picture of {width}x{height} pixels. Nothing can cross it.", "line-outside"
             )
-
-    def is_continued_by(self, found: Detections) -> bool:
-        if found.frame is None or self.frame is None:
-            return found.frame is None and self.frame is None
-        return found.source == self.source and found.frame > self.frame
 
     def update(self, found: Detections) -> Detections:
         self._advance_clock(found)
@@ -76,11 +69,11 @@ class _Video:
     def _advance_clock(self, found: Detections) -> None:
         """Follow the video's own time, so that motion is predicted across dropped frames."""
         step = USUAL_STEP
-        if found.time is not None and self.time is not None and found.time > self.time:
-            step = min(found.time - self.time, LONGEST_STEP)
+        before = self.latest.time
+        if found.time is not None and before is not None and found.time > before:
+            step = min(found.time - before, LONGEST_STEP)
         self.clock += step
-        self.time = found.time
-        self.frame = found.frame
+        self.latest = found
 
     def _track_ids(self, found: Detections) -> np.ndarray:
         """An id for each box. Of an object that is reported under several classes, only the best box gets one."""

@@ -83,6 +83,10 @@ def rows():
     return list(csv.DictReader(Path("r.csv").read_text().splitlines()))
 
 
+def interrupted(*_):
+    raise KeyboardInterrupt
+
+
 def entries():
     return json.loads(Path("r.json").read_text())
 
@@ -150,12 +154,15 @@ def test_a_camera_that_drops_is_followed_and_shows_in_the_status(demo):
 
 
 def test_ctrl_c_in_the_middle_of_post_processing_is_a_cameras_normal_end(demo, monkeypatch):
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
     monkeypatch.setattr("darknet_py.inference.detector.postprocess", interrupted)
     with Camera() as camera:
         assert "dropped to keep up" in run(*demo, camera.address).err
+
+
+def test_a_source_that_waits_behind_a_camera_shows_in_the_status(demo, pets, monkeypatch):
+    monkeypatch.setattr("darknet_py.inference.detector.postprocess", interrupted)
+    with Camera() as camera:
+        assert "sources still unread (1)" in run(*demo, camera.address, "pets", status=1).err
 
 
 def test_a_time_limit_ends_a_stall(demo):
@@ -210,6 +217,7 @@ def test_a_mistyped_source_leaves_earlier_results(model, pets):
         "pets/dog -out pets/rex.jpg/../dog",
         "pets --csv w.weights",
         "pets -out coco.json",
+        "pets -out truth.json",
         "pets/rex.jpg -out pets/dog/rex_1.jpg",
         "a.mp4 -out holiday.mp4",
         "a.mp4 -out r.csv --csv ./r.csv",
@@ -217,6 +225,7 @@ def test_a_mistyped_source_leaves_earlier_results(model, pets):
 )
 def test_a_users_file_is_never_replaced(model, pets, words):
     others = [write("w.weights", bytes(99)), write("coco.json", '[{"id": 1}]')]
+    others.append(write("truth.json", '[{"frame_id": 1, "boxes": []}]'))
     others += [Path(write_video(name, frames=2)) for name in ("a.mp4", "holiday.mp4")]
     files = pets | {path: path.read_bytes() for path in others}
     assert "Error: " in run("detect", *model, *words.split(), status=1).err
@@ -233,6 +242,18 @@ def test_a_result_is_put_beside_an_original_of_its_name(model, pets):
         "rex.detected.jpg",
         "rex.jpg",
     ]
+
+
+def test_unmarked_results_of_the_same_inputs_are_replaced_in_the_default_folder(model):
+    for name in ("in/a.png", "in/b.png", "predictions/a.jpg"):
+        write_image(name, numbered(0))
+    write_image("predictions/b.jpg", numbered(1))
+    write_video("in/c.avi", frames=1)
+    earlier = cv2.VideoWriter("predictions/c.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 25, (256, 128))
+    earlier.write(play("in/c.avi")[0])
+    earlier.release()
+    run("detect", *model, "in")
+    assert sorted(os.listdir("predictions")) == ["a.jpg", "b.detected.jpg", "b.jpg", "c.mp4"]  # noqa: PTH208
 
 
 def test_prefix_replaces_only_its_own_frames(demo):

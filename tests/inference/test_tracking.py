@@ -42,6 +42,12 @@ def test_ids_outlast_an_occlusion_and_crossings_are_counted(detector):
     assert (last.draw()[150:, 96] == 255).all()
 
 
+def test_a_hidden_class_crosses_no_line(detector):
+    names = [f"dont_show {name}" if name == "circle" else name for name in detector.names]
+    *_, last = detector.stream(video(), line=LINE, names=names)
+    assert str(last.crossings) == "in 0, out 1 (square 1)"
+
+
 @pytest.mark.parametrize("options", [{}, {"agnostic": True}, {"by_objectness": True}, {"tile": 160}])
 def test_tracking_changes_no_box(detector, options):
     plain = detector.stream(video(), **options)
