@@ -19,6 +19,7 @@ PARTS = {
     "inference": "inference:report",
     "commands": "inference:report_commands",
     "training": "training:report",
+    "accuracy": "accuracy:report",
     "gpu": "gpu:report",
     "serving": "serving:report",
     "opencv": "opencv_programs:report",
@@ -36,6 +37,7 @@ EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 @click.option("--train-cfg", "train_cfgs", multiple=True, help="A network to train.")
 @click.option("--batch", type=int, help="Images in a training pass [default: the cfg's mini-batch; GPU: 16 or 64].")
 @click.option("--photos", type=EXISTING, help="A folder of JPEG photos [default: drawn shapes].")
+@click.option("--dataset", "datasets", type=EXISTING, multiple=True, help="Labelled photos, for time to accuracy.")
 @click.option("--seconds", default=1.0, show_default=True, help="For each measurement, in each round.")
 @click.option("--rounds", default=3, show_default=True, help="Contenders take turns, so that drift hits all alike.")
 def main(parts: tuple[str, ...], cfgs: tuple[str, ...], train_cfgs: tuple[str, ...], **options: object) -> None:
