@@ -20,7 +20,7 @@ from darknet_py.formats.paths import locate
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.images.io import Size, as_image
 from darknet_py.images.resize import fit_image
-from darknet_py.inference.engines.base import Engine, EngineSpec, Precision
+from darknet_py.inference.engines.base import Engine, EngineName, EngineSpec, Precision
 from darknet_py.inference.engines.choice import load_engine
 from darknet_py.inference.pipeline import Process, run_batches
 from darknet_py.inference.sources import Image, Item, Source, is_one_image, is_stream, items
@@ -84,7 +84,7 @@ class Model:
     """
 
     detects: ClassVar[bool]
-    _loaded_from: tuple[EngineSpec, str | None, str | None] | None = None  # the arguments of `load_engine`
+    _loaded_from: tuple[EngineSpec, str | None, EngineName | None] | None = None  # the arguments of `load_engine`
 
     @fork_safe
     def __init__(
@@ -96,7 +96,7 @@ class Model:
         device: str | None = None,
         precision: Precision = "fp32",
         calibration: Source | None = None,
-        engine: Literal["openvino", "torch"] | None = None,
+        engine: EngineName | None = None,
         fit: Fit | None = None,
         dialect: DialectName | None = None,
         overrides: Overrides | None = None,

@@ -139,6 +139,14 @@ class Detections(Result):
             raise DarknetError("Detections need (N, 4) boxes, N confidences and N class ids.")
 
     def __getitem__(self, index: int | slice | list[int] | list[bool] | np.ndarray) -> "Detections":
+        """Keep some of the detections.
+
+        Args:
+            index: An (N,) mask, a slice, or row numbers.
+
+        Returns:
+            Those rows, with the same image. One number gives `Detections` of length 1.
+        """
         rows = np.atleast_1d(np.arange(len(self))[index])
         columns = {name: getattr(self, name) for name in COLUMNS}
         return replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})

@@ -16,7 +16,14 @@ from darknet_py.notices import notice
 
 @contextmanager
 def to_labels(*, on_error: Report = refuse) -> Iterator[Feed]:
-    """A label file for each image that has none yet, with each box's best class."""
+    """A label file for each image that has none yet, with each box's best class.
+
+    Args:
+        on_error: Takes the error of each file that cannot be written. By default it is raised.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     kept: list[Path] = []
 
     def save(found: Detections) -> None:

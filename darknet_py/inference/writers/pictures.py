@@ -45,7 +45,15 @@ MOST_WAITING = 4  # pictures that are not yet written
 
 @contextmanager
 def to_picture(path: PathLike, *, draw: Draw = Detections.draw) -> Iterator[Feed]:
-    """One picture, replaced by each image in turn."""
+    """One picture, replaced by each image in turn.
+
+    Args:
+        path: The picture, whose suffix gives its format.
+        draw: Makes the picture of a result.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     target = writable(path)
 
     def feed(found: Detections) -> None:
@@ -57,7 +65,16 @@ def to_picture(path: PathLike, *, draw: Draw = Detections.draw) -> Iterator[Feed
 
 @contextmanager
 def to_pictures(folder: PathLike, *, draw: Draw = Detections.draw, on_error: Report = refuse) -> Iterator[Feed]:
-    """In a folder, a picture for each image and a video for each video, named after it."""
+    """In a folder, a picture for each image and a video for each video, named after it.
+
+    Args:
+        folder: Where they go.
+        draw: Makes the picture of a result.
+        on_error: Takes the error of each file that cannot be written. By default it is raised.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     names = _Names(output_path(folder))
     with _in_background(on_error) as later, ExitStack() as open_video:
         feed_video: Feed | None = None
@@ -95,7 +112,15 @@ def to_pictures(folder: PathLike, *, draw: Draw = Detections.draw, on_error: Rep
 
 @contextmanager
 def to_crops(folder: PathLike, *, on_error: Report = refuse) -> Iterator[Feed]:
-    """A picture of each detection, in a folder for each class."""
+    """A picture of each detection, in a folder for each class.
+
+    Args:
+        folder: Where the folders of the classes go.
+        on_error: Takes the error of each file that cannot be written. By default it is raised.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     names = _Names(output_path(folder))
     with _in_background(on_error) as later:
         video_stem = ""
@@ -119,7 +144,16 @@ def to_crops(folder: PathLike, *, on_error: Report = refuse) -> Iterator[Feed]:
 
 @contextmanager
 def to_frames(prefix: PathLike, *, draw: Draw = Detections.draw, on_error: Report = refuse) -> Iterator[Feed]:
-    """A picture of each result, as Darknet's `-prefix` names them: PREFIX_00000000.jpg and so on."""
+    """A picture of each result, as Darknet's `-prefix` names them: PREFIX_00000000.jpg and so on.
+
+    Args:
+        prefix: The start of each path.
+        draw: Makes the picture of a result.
+        on_error: Takes the error of each file that cannot be written. By default it is raised.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     numbers = count()
     with _in_background(on_error) as later:
 
@@ -131,7 +165,15 @@ def to_frames(prefix: PathLike, *, draw: Draw = Detections.draw, on_error: Repor
 
 
 def to_video(path: PathLike, *, draw: Draw = Detections.draw) -> AbstractContextManager[Feed]:
-    """The drawn frames, each at its own time and at the size of the first. An .mp4 is H.264, which browsers play."""
+    """The drawn frames, each at its own time and at the size of the first. An .mp4 is H.264, which browsers play.
+
+    Args:
+        path: The video, whose suffix gives its format.
+        draw: Makes the picture of a result.
+
+    Returns:
+        A context that yields the function to call with each `Detections`.
+    """
     return _recording(writable(path), draw)
 
 

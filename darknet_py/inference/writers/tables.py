@@ -33,7 +33,14 @@ def json_entry(found: Detections, frame_id: int) -> dict[str, object]:
 
 @contextmanager
 def to_json(path: PathLike) -> Iterator[Feed]:
-    """AlexeyAB's `-out` file: an array with `frame_id`, `filename` and `objects` for each image."""
+    """AlexeyAB's `-out` file: an array with `frame_id`, `filename` and `objects` for each image.
+
+    Args:
+        path: The JSON file.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     with closing(GrowingFile(writable(path))) as file:
         count = 0
 
@@ -53,7 +60,14 @@ def to_json(path: PathLike) -> Iterator[Feed]:
 
 @contextmanager
 def to_csv(path: PathLike) -> Iterator[Feed]:
-    """A row for each detection, in pixels. An image with nothing found has one row, without a class or a box."""
+    """A row for each detection, in pixels. An image with nothing found has one row, without a class or a box.
+
+    Args:
+        path: The CSV file.
+
+    Yields:
+        The function to call with each `Detections`.
+    """
     with closing(GrowingFile(writable(path))) as file:
         has_header = False
 
