@@ -33,6 +33,7 @@ class Damage:
         self._container = container
         self._stream = stream
         self._format = format_of(container)
+        self._size = container.size or 0  # a server need not state it
         self._seconds_read = 0.0  # in any of the streams
         self._largest_gap = LARGEST_GAP.get(self._format, math.inf)
         if self._format == "mpegts" and len(container.streams) > 1:  # their packets do not come in the file's order
@@ -45,7 +46,7 @@ class Damage:
     @property
     def misses_fragments(self) -> bool:
         """Whether a fragmented MP4 goes on well beyond the packets that have been read."""
-        index_start = (1 - INDEX_SHARE) * (self._container.size or 0) - INDEX_BYTES
+        index_start = (1 - INDEX_SHARE) * self._size - INDEX_BYTES
         return is_fragmented(self._container, self._stream) and self.bytes_read < index_start
 
     def see(self, packet: av.Packet) -> None:
@@ -73,7 +74,7 @@ class Damage:
         if stated and self._seconds_read < stated - slack:
             losses.append(f"only {self._seconds_read:.2f} of its {stated:.2f} seconds are there")
         if self.misses_fragments:
-            losses.append(f"only the first {self.bytes_read / self._container.size:.0%} of the file can be read")
+            losses.append(f"only the first {self.bytes_read / self._size:.0%} of the file can be read")
         if self.failure:
             losses.append(f"reading stopped early: {self.failure}")
         return losses
