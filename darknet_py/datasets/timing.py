@@ -8,6 +8,7 @@ import torch
 from darknet_py._utils import devices
 from darknet_py._utils.allocator import keeping_freed_memory
 from darknet_py._utils.selection import select_device, select_precision
+from darknet_py.errors import DarknetError
 from darknet_py.layers.batchnorm import Normalised
 from darknet_py.network import Network
 
@@ -26,27 +27,40 @@ def seconds_per_iteration(network: Network) -> float:
         _fill(network)
         devices.move_module(network, device)
         network.train()
-        optimiser = torch.optim.AdamW(network.parameters(), lr=0, fused=True)
         count = min(net.mini_batch, MOST_IMAGES)
-        images = torch.rand(count, net.channels, net.height, net.width, device=device)
-        images = images.contiguous(memory_format=devices.memory_format(device))
-        truths = torch.tensor([[image, 0, 0.5, 0.5, 0.2, 0.2] for image in range(count)])
+        while count:
+            try:
+                per_image = _seconds_per_pass(network, device, precision, count) / count
+                return OVERHEAD * per_image * net.images_per_iteration
+            except RuntimeError as error:
+                if not devices.ran_out_of_memory(error):
+                    raise
+            count //= 2  # as training itself would
+    raise DarknetError(f"{network.config.path}: {device} has no memory to train on one image. Lower width and height.")
 
-        def timed_pass() -> float:
-            start = time.perf_counter()
-            with devices.autocast(device, precision):
-                loss = network.loss(images, truths)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            loss.item()  # waits for the device
-            return time.perf_counter() - start
 
-        timed_pass()  # the first one picks kernels and allocates
-        seconds = [timed_pass()]
-        while sum(seconds) < MEASURED_SECONDS:
-            seconds.append(timed_pass())
-    return OVERHEAD * statistics.median(seconds) * net.images_per_iteration / count
+def _seconds_per_pass(network: Network, device: torch.device, precision: str, count: int) -> float:
+    net = network.options
+    optimiser = torch.optim.AdamW(network.parameters(), lr=0, fused=True)
+    images = torch.rand(count, net.channels, net.height, net.width, device=device)
+    images = images.contiguous(memory_format=devices.memory_format(device))
+    truths = torch.tensor([[image, 0, 0.5, 0.5, 0.2, 0.2] for image in range(count)])
+
+    def timed_pass() -> float:
+        start = time.perf_counter()
+        with devices.autocast(device, precision):
+            loss = network.loss(images, truths)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        loss.item()  # waits for the device
+        return time.perf_counter() - start
+
+    timed_pass()  # the first one picks kernels and allocates
+    seconds = [timed_pass()]
+    while sum(seconds) < MEASURED_SECONDS:
+        seconds.append(timed_pass())
+    return statistics.median(seconds)
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ def report(setup: Setup) -> None:
         _compare(setup, dataset, model=None)
     if not setup.datasets:
         shapes = setup.folder / "shapes"
-        write_shapes(shapes, train=200, valid=100)
+        write_shapes(shapes, train=50, valid=100)
         _compare(setup, shapes, model="cfg/shapes.cfg")
 
 
