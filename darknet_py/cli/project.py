@@ -32,11 +32,13 @@ def new(valid_share: float | None, seed: int | None, **options: Any) -> None:
     DATASET is a folder, a zip or one annotation file, with Darknet or YOLO labels, VOC XML, COCO json, LabelMe json or
     CVAT XML. It is only read.
     """
+    from darknet_py.datasets.check.findings import counted
     from darknet_py.datasets.project import new_project
 
     project = new_project(seed=seed or 0, **split_options(valid_share), **options)
+    classes = counted(project.classes, "class", "classes")
     click.echo(
-        f"{project.data} and {project.cfg} are ready: {project.classes:,} classes, "
+        f"{project.data} and {project.cfg} are ready: {classes}, "
         f"{project.iterations:,} iterations of {project.batch} images, from {project.weights or 'random weights'}."
     )
     click.echo(f"Training will take about {_duration(project.expected_seconds())} on this machine.")

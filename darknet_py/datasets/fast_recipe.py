@@ -39,6 +39,21 @@ CROWDED = 5  # boxes in an image, on average
 HEAD_RATE = 5  # times the others', for the layers that start fresh
 
 
+def undoing(network: Network) -> Changes:
+    """Return the keys that take back what this recipe chose for another dataset, and may not choose again."""
+    changes: Changes = {}
+    if network.options.photo_side:
+        changes["net.photo_side"] = 0
+    for layer in network.context.layers:
+        if network.options.freeze and layer.options.stopbackward == 1:
+            changes[f"{layer.index}.stopbackward"] = 0
+        if layer.options.learning_rate == HEAD_RATE:
+            changes[f"{layer.index}.learning_rate"] = 1
+        if isinstance(layer, Yolo) and layer.options.neighbours:
+            changes[f"{layer.index}.neighbours"] = 0
+    return changes
+
+
 def input_size(network: Network, samples: Samples) -> Changes:
     """Return a width and a height in the photos' shape, no larger than their small boxes need."""
     layers = network.context.layers

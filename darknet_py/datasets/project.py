@@ -18,6 +18,7 @@ from darknet_py.datasets.importing.source import normalised
 from darknet_py.datasets.recipe import Recipe
 from darknet_py.datasets.samples import Samples, box_samples
 from darknet_py.datasets.timing import seconds_per_iteration
+from darknet_py.datasets.trainable import check_cfg
 from darknet_py.dialect import DialectName
 from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.cfg import Overrides, parse, read_cfg
@@ -163,12 +164,24 @@ def new_project(
             f"{cfg}: it follows the {recipes.recipe_of(network)} recipe. For the {recipe} recipe, choose another "
             "folder with --out, or remove this file."
         )
+    is_fast = recipes.recipe_of(network) == "fast"
+    if is_fast and recipe == "darknet":
+        raise DarknetError(
+            f"{model_cfg}: it has the fast recipe's keys, which Darknet cannot follow. Start --from the model that it "
+            "was made from, and give your trained file as --weights."
+        )
     if scratch:
         start = Start(None, None)
     elif earlier and not weights:
         start = Start(_stored_weights(earlier["weights"], out), earlier["classes"])
     else:
         start = _start(network, weights or _weights_of(model or _model_of(cfg) or DEFAULT_MODEL))
+    if is_fast and earlier and bool(start.weights) != bool(earlier["weights"]):
+        fitted_to = "trained" if earlier["weights"] else "random"
+        raise DarknetError(
+            f"{cfg}: its rate, length and frozen layers are for starting from {fitted_to} weights. Choose another "
+            "folder with --out, or remove this file."
+        )
 
     data_path = import_dataset(
         dataset, out, names=names, valid_share=valid_share, seed=seed, images=images, format=format, resplit=resplit
@@ -177,7 +190,7 @@ def new_project(
     classes = data.classes or 1
     samples = box_samples(data, "train", classes)
     if tile:
-        overrides = {**recipes.tile_changes(network, samples, tile, seed), **overrides}
+        overrides = {**recipes.tile_changes(network, samples, tile, seed, overrides), **overrides}
     if has_cfg:
         text = _refreshed_cfg(network, samples, classes, overrides)
     else:
@@ -186,7 +199,9 @@ def new_project(
         )
     if minutes:
         text = _within_budget(Network(parse(text, cfg), dialect), minutes, overrides)
-    net = Network(parse(text, cfg), dialect).options  # proves the cfg before it is written
+    fitted = Network(parse(text, cfg), dialect)
+    check_cfg(fitted)  # before it is written
+    net = fitted.options
     if not has_cfg:
         write_text(cfg, text)
     elif text != network.config.text:

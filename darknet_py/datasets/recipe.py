@@ -59,6 +59,8 @@ def fitted_cfg(
         overrides: The keys that the user set, which win.
     """
     if recipe == "fast":
+        if recipe_of(network) == "fast":
+            network = _with_changes(network, {**fast_recipe.undoing(network), **overrides})
         training = _fast_changes(network, samples, classes, fresh, overrides)
     else:
         training = _darknet_changes(network, len(samples), fresh is not None, overrides)
@@ -86,6 +88,7 @@ def recipe_of(network: Network) -> Recipe:
 
 
 def _with_changes(network: Network, changes: Overrides) -> Network:
+    """A network from this one's text with these changes. The text lacks any overrides, so pass those again."""
     return Network(parse(network.config.edited(changes), network.config.path), network.dialect.name)
 
 
@@ -104,7 +107,7 @@ def _box_counts(samples: Samples, classes: int) -> np.ndarray:
     return np.bincount(samples.rows[:, 0].astype(int), minlength=classes)
 
 
-def tile_changes(network: Network, samples: Samples, tile: bool | int, seed: int) -> Changes:
+def tile_changes(network: Network, samples: Samples, tile: bool | int, seed: int, overrides: Overrides) -> Changes:
     """The keys for training on tiles that are `tile` pixels wide. True keeps the cfg's width, or else chooses one."""
     if tile is True:
         tile = network.options.tile or tile_for(samples, input_size(network))
@@ -113,7 +116,7 @@ def tile_changes(network: Network, samples: Samples, tile: bool | int, seed: int
     if tile == network.options.tile:
         return {}
     changes: Changes = {"net.tile": tile}
-    return changes | _anchors(_with_changes(network, changes), samples, seed)
+    return changes | _anchors(_with_changes(network, {**changes, **overrides}), samples, seed)
 
 
 def _anchors(network: Network, samples: Samples, seed: int) -> Changes:
@@ -153,18 +156,21 @@ def _fast_changes(network: Network, samples: Samples, classes: int, fresh: Fresh
     pretrained = fresh is not None
     size_is_settled = {"net.width", "net.height", "net.tile"} & overrides.keys()
     size = {} if size_is_settled else fast_recipe.input_size(network, samples)
-    resized = _with_changes(network, size)
+    resized = _with_changes(network, {**size, **overrides})
     area = resized.options.width * resized.options.height / (net.width * net.height)
 
     batch = net.batch if "net.batch" in overrides else fast_recipe.batch(len(samples))
     iterations = _iterations(net, fast_recipe.images_to_see(samples, area, pretrained) / batch, overrides)
+    freezing = {} if fresh is None else fast_recipe.freezing(resized, samples, fresh)
+    if "net.freeze" in overrides and not net.freeze:
+        freezing = {}  # stopbackward would keep the layers from learning even so
     return {
         **size,
         **fast_recipe.shrinking(resized, samples),
         **_batch(resized, batch),
         **fast_recipe.optimiser(samples, pretrained),
         **length_changes(iterations, "fast"),
-        **({} if fresh is None else fast_recipe.freezing(resized, samples, fresh)),
+        **freezing,
         **fast_recipe.augmentation(network, samples),
         **fast_recipe.heads(network, samples, _box_counts(samples, classes), pretrained),
     }

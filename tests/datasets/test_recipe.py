@@ -91,6 +91,45 @@ def test_only_layers_with_weights_are_frozen():
     assert execution.frozen(network_of(new_project("photos", out="c", weights="yolov4-tiny.conv.29")).context)
 
 
+@pytest.mark.parametrize(("side", "photo_side"), [(160, 320), (1280, 0)])
+def test_the_recipe_follows_a_size_that_was_set(side, photo_side):
+    size = {"net.width": side, "net.height": side}
+    net = network_of(new_project(dataset((1920, 1080)), overrides=size)).options
+    assert (net.photo_side, net.max_batches) == (photo_side, 300)
+
+
+def test_anchors_for_tiles_follow_a_size_that_was_set():
+    size = {"net.width": 832, "net.height": 832}
+    network = network_of(new_project(dataset((1000, 1000), 0.05), tile=832, overrides=size))
+    assert network.box_heads[0].anchors[0].tolist() == [50, 50]
+
+
+def test_freeze_0_lets_every_layer_learn():
+    network = network_of(new_project(dataset(), overrides={"net.freeze": 0}))
+    assert not execution.blocked(network.context)
+
+
+@pytest.mark.parametrize(("first", "second"), [("", "--scratch"), ("--scratch", "--weights yolov4-tiny")])
+def test_a_cfg_is_not_kept_for_another_kind_of_start(first, second):
+    project = new_project(dataset(), out="p", scratch=bool(first))
+    assert "remove this file" in run("new", "photos", "--out", "p", *second.split(), status=1).err
+    assert new_project("photos", out="p") == project
+
+
+def test_a_projects_cfg_is_fitted_anew_as_the_model_of_another():
+    cfg = new_project(dataset((1920, 1080)), out="a").cfg
+    network = network_of(new_project(dataset(), cfg, "b", scratch=True))
+    assert not execution.blocked(network.context) and not network.options.photo_side
+    assert {layer.options.learning_rate for layer in network.context.layers} == {1}
+    assert execution.frozen(network_of(new_project("photos", cfg, "c", weights="yolov4-tiny")).context) == 18
+    assert "cannot follow" in run("new", "photos", "--from", cfg, "--recipe", "darknet", status=1).err
+
+
+def test_a_setting_that_could_not_be_trained_is_not_written():
+    assert "neighbours=1" in run("new", dataset(), "--out", "p", "--set", "yolo.scale_x_y=1", status=1).err
+    assert not Path("p/obj.cfg").exists()
+
+
 @pytest.mark.parametrize("in_new", [True, False])
 def test_the_rate_rises_and_falls_within_any_length(in_new):
     length = {"net.max_batches": 200}
