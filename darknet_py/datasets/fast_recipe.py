@@ -30,6 +30,7 @@ MOST_ASPECT = 3
 LENGTH_FACTOR = 125  # a run sees LENGTH_FACTOR * images**LENGTH_EXPONENT images: fewer epochs of a larger dataset
 LENGTH_EXPONENT = 0.7
 LEAST_LENGTH = 4000
+LEAST_SCRATCH_LENGTH = 8000
 SCRATCH_LENGTH = 2.5  # times as many
 STEADY_LENGTH = 0.6  # likewise, under a fixed camera, where a longer run only overfits
 USUAL_AREA = 0.8  # of the model's own input. A larger one sees fewer images, so that it takes no longer.
@@ -121,11 +122,13 @@ def batch(images: int) -> int:
 
 def images_to_see(samples: Samples, area: float, pretrained: bool) -> float:
     """Return the length of a run. `area` is that of the input, relative to the model's own."""
-    length = max(LENGTH_FACTOR * len(samples) ** LENGTH_EXPONENT, LEAST_LENGTH)
+    length = LENGTH_FACTOR * len(samples) ** LENGTH_EXPONENT
     length *= min(USUAL_AREA / area, 1)
     if not pretrained:
-        return SCRATCH_LENGTH * length
-    return STEADY_LENGTH * length if _is_steady(samples) else length
+        return max(SCRATCH_LENGTH * length, LEAST_SCRATCH_LENGTH)
+    if _is_steady(samples):
+        length *= STEADY_LENGTH
+    return max(length, LEAST_LENGTH)
 
 
 def optimiser(samples: Samples, pretrained: bool) -> Changes:

@@ -95,7 +95,7 @@ def test_only_layers_with_weights_are_frozen():
 def test_the_recipe_follows_a_size_that_was_set(side, photo_side):
     size = {"net.width": side, "net.height": side}
     net = network_of(new_project(dataset((1920, 1080)), overrides=size)).options
-    assert (net.photo_side, net.max_batches) == (photo_side, 300)
+    assert (net.photo_side, net.max_batches) == (photo_side, 500)
 
 
 def test_anchors_for_tiles_follow_a_size_that_was_set():
