@@ -128,6 +128,19 @@ def test_from_a_zip_to_an_exported_detector_through_a_disconnect(colab):
     assert not colab.commands
 
 
+def test_flags_choose_the_weights_and_the_dialect(colab):
+    Network.from_cfg(toy_cfg(YOLO, path=colab.drive / "toy.cfg")).save_weights(colab.drive / "toy.weights")
+    shutil.make_archive(colab.drive / "shapes", "zip", shapes_folder())
+    colab.run(INSTALL, SOURCE="darknet-py.zip")
+    colab.run(PROJECT, DATASET="shapes.zip", MODEL="toy.cfg", FLAGS="--scratch --dialect alexeyab")
+    run = colab.space["run"] = Mock()
+    for cell in (TRAIN, REPORT, EXPORT):
+        colab.run(cell)
+    commands = [" ".join(map(str, call.args)) for call in run.call_args_list]
+    assert "obj.cfg -clear" in commands[0]
+    assert ["--dialect alexeyab" in command for command in commands] == [True] * 3
+
+
 @pytest.mark.parametrize("source", ["https://git.example/darknet-py", " git+https://git.example/darknet-py"])
 def test_a_git_url_needs_no_upload(colab, source):
     colab.run(INSTALL, SOURCE=source)
@@ -147,6 +160,6 @@ def test_the_stop_button_lets_a_step_save(colab):
 def test_a_t4_trains_in_fp16(colab, monkeypatch, capability, is_fp16):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
-    colab.space.update(run=Mock(), BACKUP=Path("backup"), DATA="obj.data", CFG="obj.cfg", start="yolov4-tiny")
+    colab.space.update(run=Mock(), BACKUP=Path("backup"), DATA="obj.data", CFG="obj.cfg", START=[], DIALECT=[])
     colab.run(TRAIN)
     assert ("fp16" in colab.space["run"].call_args.args) == is_fp16
