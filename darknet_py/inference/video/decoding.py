@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from functools import partial
 from operator import attrgetter
-from typing import cast
+from typing import Any, cast
 
 import av
 import cv2
@@ -30,6 +30,8 @@ MOST_LATE_FRAMES = 8
 RESTART_SECONDS = 1  # a timestamp that goes back further starts another recording, as in joined files
 PLAYLISTS = {"hls", "dash"}
 OWN_TIMEOUT = ("rtsp", "rtp", "udp", "srt")  # schemes that ignore rw_timeout. To RTMP, `timeout` means to listen.
+# Before version 19, which Python 3.10 cannot get, PyAV refuses a title that is not UTF-8 unless it is told not to.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
 
 
 class VideoReader:
@@ -153,7 +155,7 @@ class VideoReader:
                         continue
                     errors = 0
                     self._damage.see(packet)
-                    if packet.stream.index == self._stream.index:
+                    if packet.stream_index == self._stream.index:
                         self._damage.suspected |= packet.is_corrupt
                         yield packet
                 return
@@ -224,7 +226,7 @@ def _open(
     url = location if is_address else f"file:{location}"  # or 12:30.mp4 would name a protocol
     options = _stream_options(location) if is_address else file_options
     try:
-        container = av.open(url, container_options=options, metadata_errors="ignore")
+        container = av.open(url, container_options=options, **ANY_TAGS)
     except av.FFmpegError as error:
         reason = str(error.strerror)
     else:

@@ -1,8 +1,7 @@
 """What video files, streams and cameras have in common."""
 
 from collections.abc import Callable, Iterator
-from fractions import Fraction
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, SupportsFloat
 
 import numpy as np
 
@@ -47,6 +46,6 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def believable_fps(*rates: float | Fraction | None) -> float | None:
+def believable_fps(*rates: SupportsFloat | None) -> float | None:
     """The first of these that can be a frame rate."""
-    return next((float(rate) for rate in rates if rate and 0 < rate <= HIGHEST_FPS), None)
+    return next((float(rate) for rate in rates if rate and 0 < float(rate) <= HIGHEST_FPS), None)

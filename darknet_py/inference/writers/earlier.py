@@ -80,7 +80,9 @@ def _picture_from_opencv(path: Path) -> np.ndarray | None:
 def _first_frame_from_opencv(path: Path) -> np.ndarray | None:
     import av
 
-    with suppress(av.FFmpegError), av.open(f"file:{path}", metadata_errors="ignore") as container:
+    from darknet_py.inference.video.decoding import ANY_TAGS
+
+    with suppress(av.FFmpegError), av.open(f"file:{path}", **ANY_TAGS) as container:
         if [stream.codec_context and stream.codec_context.name for stream in container.streams] == ["mpeg4"]:
             for frame in container.decode(video=0):
                 return frame.to_ndarray(format="bgr24")
