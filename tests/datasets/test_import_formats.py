@@ -67,6 +67,21 @@ def test_a_missing_valid_folder_is_not_replaced_by_another():
     assert len(stems("out/valid.txt")) == 1
 
 
+@pytest.mark.parametrize("source", ["src", "src/data.yaml", "src.zip"])
+@pytest.mark.parametrize("stated", ["val: val/images", "val: val/images\ntest: spare/images", "test: val/images"])
+def test_a_missing_valid_folder_beside_unlisted_labels_is_an_error_that_names_both(source, stated):
+    for folder, names in (("train", "abcde"), ("valid", "f"), ("spare", "g")):
+        yolo(f"src/{folder}/images", f"src/{folder}/labels", names)
+    write("src/data.yaml", f"train: train/images\n{stated}\nnames: [cat, dog]"), zipped("src", "src")
+    with pytest.raises(DarknetError, match=r"val/images, are not there, and it leaves out .*[fg]\.jpg"):
+        import_dataset(source, "out")
+
+
+def test_one_of_a_thing_is_counted_in_the_singular():
+    label("src/a")
+    assert "Imported 1 box on 1 image:" in run("data", "import", "src", "out", "--valid-share", 0).err
+
+
 @pytest.mark.parametrize(
     ("extra", "line"),
     [("", "0 .1 .2 .3 .2 .3 .6 .1 .6"), ("kpt_shape: [2, 2]", "0 .2 .4 .2 .4 .9 .9 .8 .8")],

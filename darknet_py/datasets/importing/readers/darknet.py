@@ -76,6 +76,12 @@ def read_label_files(
     _add_backgrounds(images, listed, reading)
 
 
+def labelled_among(images: list[Path], source: Source) -> list[Path]:
+    """The images that have a label file where Darknet looks."""
+    pairs, _ = _pairs_by_rule(images, source)
+    return [image for found in pairs.values() for image in found]
+
+
 def _pairs_by_rule(images: list[Path], source: Source) -> tuple[Pairs, list[Path]]:
     """The label files that lie where Darknet looks, and the other text files in those folders."""
     folders = defaultdict(list)

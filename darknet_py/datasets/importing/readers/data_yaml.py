@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from darknet_py.datasets.importing.readers.darknet import read_label_files
+from darknet_py.datasets.importing.readers.darknet import labelled_among, read_label_files
 from darknet_py.datasets.importing.reading import Dataset, Reading
 from darknet_py.datasets.importing.source import YAML_SUFFIXES, portable
 from darknet_py.datasets.importing.words import Split
@@ -37,6 +37,7 @@ def _read_one(path: Path, dataset: Dataset, reading: Reading) -> None:
     document = read_yaml(path)
     if ("names" not in document and "nc" not in document) or not document.keys() & KEYS.keys():
         return
+    missing: dict[Split, str] = {}
     for key, split in KEYS.items():
         for written in _entries(document, key, path):
             found = _located(written, document, path, dataset)
@@ -49,14 +50,29 @@ def _read_one(path: Path, dataset: Dataset, reading: Reading) -> None:
             elif split == "train":
                 raise DarknetError(f"{path}: its train images, {written}, are not there. Correct the path.")
             else:
+                missing[split] = written
                 reading.remarks.add(
                     "parts of the split that are not there are passed over", "missing-split", f"{path} ({written})"
                 )
+    scored_on: Split = "valid" if "valid" in (*missing, *reading.splits.values()) else "test"
+    if scored_on in missing:
+        _check_none_is_unlisted(missing[scored_on], path, dataset, reading)
     reading.splits_from = path
     names = yaml_names(document, path)
     stated = {path: names} if names else {}
     images = list(reading.splits)
     read_label_files(images, set(images), stated, dataset, reading, keypoints="kpt_shape" in document)
+
+
+def _check_none_is_unlisted(written: str, path: Path, dataset: Dataset, reading: Reading) -> None:
+    """Roboflow states parts that are empty. But beside labelled images that no part has, a missing one is a mistake."""
+    source = dataset.source
+    unlisted = [image for image in source.images_under(path.parent) if image not in reading.splits]
+    if labelled := labelled_among(unlisted, source):
+        raise DarknetError(
+            f"{path}: its validation images, {written}, are not there, and it leaves out labelled images such as "
+            f"{labelled[0]}. Correct the path, or remove it to have a split drawn."
+        )
 
 
 def _entries(document: dict[str, Any], key: str, path: Path) -> list[str]:
