@@ -11,8 +11,9 @@ import numpy as np
 
 from darknet_py._utils import limits
 from darknet_py._utils.files import PathLike, atomic, read_bytes
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, Place
 from darknet_py.images import jpeg
+from darknet_py.notices import notice
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -138,7 +139,7 @@ def write_image(path: PathLike, image: np.ndarray) -> None:
 def as_image(source: ImageLike) -> np.ndarray:
     """(H, W, 3) 8-bit BGR from a path, a file's bytes, a PIL image, or a grey, BGR or BGRA array of 8 or 16 bits."""
     if isinstance(source, str | os.PathLike):
-        return read_image(source)
+        return _first_page(source)
     if isinstance(source, Encoded):
         return decode_image(source)
     if not isinstance(source, np.ndarray):
@@ -157,6 +158,24 @@ def as_image(source: ImageLike) -> np.ndarray:
     if image.shape[2] == 1:
         image = image.repeat(3, axis=2)
     return np.ascontiguousarray(image[..., :3])
+
+
+def _first_page(path: PathLike) -> np.ndarray:
+    """`read_image`, with a notice if the file has more pages or frames."""
+    from PIL import Image
+
+    data = read_bytes(path, limits.IMAGE_BYTES)
+    image = decode_image(data, path)
+    if data.startswith(jpeg.START):  # its further pictures are previews and depth maps
+        return image
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with Image.open(io.BytesIO(data)) as picture:
+            has_more = getattr(picture, "is_animated", False)
+    if has_more:
+        message = "only the first of its pages or frames is read. For the others, save each as a file of its own."
+        notice(message, "more-pages", Place(os.fspath(path)))
+    return image
 
 
 def _pixels_of(picture: "PIL.Image.Image", name: PathLike) -> np.ndarray:

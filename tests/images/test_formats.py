@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from darknet_py import DarknetError
-from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, image_info, read_image
+from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, as_image, image_info, read_image
 from support.helpers import write
 
 FORMATS = {".jif": "JPEG", ".pjpeg": "JPEG", ".pjp": "JPEG"}  # the suffixes that Pillow does not know
@@ -78,3 +78,13 @@ def test_a_download_that_stopped_in_its_reserved_space():
     whole = jpeg_bytes()
     with pytest.raises(DarknetError, match="not a whole image"):
         read_image(write("a.jpg", whole[:-200] + bytes(2000)))
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".png", ".webp", ".gif", ".mpo"])
+def test_further_pages_are_told_of_but_not_a_jpegs_previews(suffix, notices):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("white", "black"))
+    first.save(f"one{suffix}")
+    first.save(f"two{suffix}", save_all=True, append_images=[second])
+    assert as_image(f"one{suffix}").min() > 250 and not notices()
+    assert as_image(f"two{suffix}").min() > 250
+    assert (f"two{suffix}: only the first of its pages" in notices()) == (suffix != ".mpo")
