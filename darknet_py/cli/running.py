@@ -144,9 +144,10 @@ class Run:
             raise KeyboardInterrupt
 
     def _on_notice(self, notice: Notice) -> None:
+        from darknet_py.inference.sources import BEHIND_A_CAMERA
         from darknet_py.inference.video import receiving
 
-        if notice.kind in (receiving.CONNECTION_LOST, receiving.BAD_FRAMES):
+        if notice.kind in (receiving.CONNECTION_LOST, receiving.BAD_FRAMES, BEHIND_A_CAMERA):
             self.failures += 1
         if notice.kind == receiving.CAMERA_CLOSED:
             self._is_meant_to_stop = True

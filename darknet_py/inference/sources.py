@@ -2,16 +2,18 @@
 
 import glob
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from operator import length_hint
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
+from darknet_py._utils import limits
 from darknet_py._utils.addresses import as_address, public_name
-from darknet_py._utils.files import PathLike
-from darknet_py.errors import DarknetError
+from darknet_py._utils.files import PathLike, read_lines
+from darknet_py.errors import DarknetError, Place
 from darknet_py.formats.data import read_list, scan_images, tell_undecodable
 from darknet_py.formats.folders import walk
 from darknet_py.formats.paths import find, locate
@@ -19,6 +21,7 @@ from darknet_py.images.io import SUFFIXES, UNDECODABLE_SUFFIXES, as_image
 from darknet_py.inference.video.device import Camera, DeviceReader
 from darknet_py.inference.video.frames import Frame
 from darknet_py.inference.video.receiving import receive
+from darknet_py.notices import notice
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 Image: TypeAlias = Union[PathLike, np.ndarray, bytes, bytearray, memoryview, "PIL.Image.Image"]
 Source: TypeAlias = Image | int | Camera | Iterable["Source"]  # a number is a camera's
 
+BEHIND_A_CAMERA = "behind-a-camera"  # a kind of notice
 LISTS = {".txt", ".list", ".lst", ".part", ".files"}
 VIDEOS = {
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
@@ -46,8 +50,8 @@ class Item(NamedTuple):
     time: float | None = None  # seconds since the video's first frame
 
 
-class Files(tuple[Path, ...]):
-    """A source whose files have been listed already."""
+class Files(tuple[Path | str, ...]):
+    """A source whose files have been listed already. A list file's addresses are among them as text."""
 
 
 def is_stream(source: object) -> bool:
@@ -69,23 +73,44 @@ def is_one_image(name: str) -> bool:
     return bool(path and path.is_file() and path.suffix.lower() not in LISTS | VIDEOS)
 
 
-def items(source: Any) -> Iterator[Item]:
+def items(source: Any) -> Generator[Item, None, None]:
     """The images of one source, or of any iterable of sources, lazily."""
     try:
         if is_stream(source):
             yield from _video_items(source)
         elif isinstance(source, Files):
-            for path in source:
-                yield from _video_items(path) if is_video(path) else [Item(path, str(path))]
+            yield from _in_turn(source, _listed_items)
         elif isinstance(source, str | os.PathLike):
             yield from items(files_of(os.fspath(source)))
         elif _holds_several(source):
-            for part in source:
-                yield from items(part)
+            yield from _in_turn(source, items)
         else:
             yield Item(_snapshot(source))
     except DarknetError as error:
         yield Item(error)
+
+
+def _in_turn(sources: Iterable[Any], read: Callable[[Any], Generator[Item, None, None]]) -> Iterator[Item]:
+    """The images of one source after another. A camera never ends, so a notice tells if others wait behind it."""
+    remaining = iter(sources)
+    for source in remaining:
+        waiting = length_hint(remaining)
+        with closing(read(source)) as own_items:
+            for item in own_items:
+                if item.live and waiting:
+                    message = f"a camera never ends, so what follows it is not read ({waiting:,} in all)."
+                    notice(f"{message} Give each camera a run of its own.", BEHIND_A_CAMERA, Place(str(item.source)))
+                    waiting = 0
+                yield item
+
+
+def _listed_items(entry: Path | str) -> Generator[Item, None, None]:
+    if isinstance(entry, str):
+        yield from items(entry)
+    elif is_video(entry):
+        yield from _video_items(entry)
+    else:
+        yield Item(entry, str(entry))
 
 
 def _holds_several(source: object) -> bool:
@@ -124,7 +149,7 @@ def _matches(pattern: str) -> list[Path]:
     return [match for match in matches if match.suffix.lower() in readable]
 
 
-def _files_at(path: Path) -> list[Path]:
+def _files_at(path: Path) -> Sequence[Path | str]:
     if path.is_dir():
         images, undecodable = scan_images(path)
         tell_undecodable(undecodable)
@@ -133,8 +158,15 @@ def _files_at(path: Path) -> list[Path]:
             folder / name for folder, names in walk(path) for name in names if name.lower().endswith(endings)
         ]
     if path.suffix.lower() in LISTS:
-        return [image for _, image in read_list(path)]
+        lines = {place.line: line for place, line in read_lines(path, limits.LIST_BYTES)}
+        return [_file_or_address(image, lines[place.line]) for place, image in read_list(path)]
     return [path]
+
+
+def _file_or_address(file: Path, line: str) -> Path | str:
+    """An address stays as it was written. A path would lose its last slash, and on Windows turn the others round."""
+    is_address = as_address(line) or public_name(line) != line  # a mistyped one may hold a password too
+    return line if is_address and not os.path.exists(file) else file  # noqa: PTH110 - Path.exists may raise
 
 
 def _video_items(source: PathLike | int | Camera) -> Iterator[Item]:

@@ -40,9 +40,12 @@ def inputs_apart_from(source: str, outputs: Iterable[Path]) -> Files | str:
         raise replaces_input(targets[real(named)], source)
 
     was_searched = not named or named.is_dir()
-    kept = []
+    kept: list[Path | str] = []
     left_out = []
     for path in files:
+        if isinstance(path, str):  # an address
+            kept.append(path)
+            continue
         clash = _output_at_risk(path, targets, real)
         is_result = (clash or path.name == DARKNETS_PICTURE) and is_earlier_output(path)
         if was_searched and is_result:
@@ -54,7 +57,9 @@ def inputs_apart_from(source: str, outputs: Iterable[Path]) -> Files | str:
     if not kept:
         raise replaces_input(*left_out[0])
     if left_out:
-        notice(f"{len(left_out):,} earlier outputs are not read. The first is {left_out[0][1]}.", "outputs-left-out")
+        notice(
+            f"Earlier outputs are not read ({len(left_out):,} in all), such as {left_out[0][1]}.", "outputs-left-out"
+        )
     return Files(kept)
 
 
