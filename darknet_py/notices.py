@@ -67,6 +67,12 @@ def redirect_notices(handler: NoticeHandler) -> Iterator[None]:
         _handler.reset(token)
 
 
+def counted(number: int, noun: str) -> str:
+    """A number with a regular noun, as in "1 box" or "1,200 boxes"."""
+    ending = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else ending}"
+
+
 class Remarks:
     """What was mended or left out. Each message is told once, with its first place and its count."""
 

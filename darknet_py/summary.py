@@ -3,6 +3,7 @@
 from darknet_py.layers import Layer
 from darknet_py.network import Network
 from darknet_py.network.weights_io import count_floats
+from darknet_py.notices import counted
 
 COLUMNS = {"layer": ">", "section": "<", "details": "<", "input": ">", "output": ">", "parameters": ">", "BFLOPs": ">"}
 
@@ -26,7 +27,7 @@ def summarise(network: Network) -> str:
     """
     layers = network.context.layers
     net = network.options
-    outputs = f"{network.classes} classes" if network.heads else f"{network.output.shape.size:,} outputs"
+    outputs = counted(network.classes, "class") if network.heads else f"{network.output.shape.size:,} outputs"
     parameters = sum(map(count_parameters, layers))
     flops = sum(layer.flops for layer in layers)
     size = len(bytes(network.header)) + 4 * count_floats(layers)

@@ -8,6 +8,7 @@ import click
 from darknet_py.cli.data import import_options, split_options
 from darknet_py.cli.detect import drawing_options
 from darknet_py.cli.options import command, network_options, seed_option, tile_option
+from darknet_py.notices import counted
 
 
 @command("new BCCD", "new BCCD --minutes 2", "new photos --from my.cfg --out cells --set net.max_batches=500")
@@ -32,14 +33,14 @@ def new(valid_share: float | None, seed: int | None, **options: Any) -> None:
     DATASET is a folder, a zip or one annotation file, with Darknet or YOLO labels, VOC XML, COCO json, LabelMe json or
     CVAT XML. It is only read.
     """
-    from darknet_py.datasets.check.findings import counted
     from darknet_py.datasets.project import new_project
 
     project = new_project(seed=seed or 0, **split_options(valid_share), **options)
-    classes = counted(project.classes, "class", "classes")
+    classes = counted(project.classes, "class")
+    schedule = f"{counted(project.iterations, 'iteration')} of {counted(project.batch, 'image')}"
     click.echo(
         f"{project.data} and {project.cfg} are ready: {classes}, "
-        f"{project.iterations:,} iterations of {project.batch} images, from {project.weights or 'random weights'}."
+        f"{schedule}, from {project.weights or 'random weights'}."
     )
     click.echo(f"Training will take about {_duration(project.expected_seconds())} on this machine.")
     for purpose, line in project.commands.items():

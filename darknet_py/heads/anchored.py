@@ -16,7 +16,7 @@ from darknet_py.formats.trees import read_map
 from darknet_py.heads.base import BoxHead
 from darknet_py.heads.truths import ROW_NUMBER, Truths
 from darknet_py.layers import Shape
-from darknet_py.notices import notice
+from darknet_py.notices import counted, notice
 
 DEFAULT_SIDE = 0.5  # of an anchor that the cfg does not give
 OBJECTNESS_PRIOR = -4.0  # the logit of 1.8%, since nearly every predictor is background (Lin et al., 2017)
@@ -141,7 +141,7 @@ class AnchoredHead(BoxHead):
 
     @property
     def detail(self) -> str:
-        return f"{self.classes} classes, {len(self.mask)} anchors"
+        return f"{counted(self.classes, 'class')}, {counted(len(self.mask), 'anchor')}"
 
 
 def overlaps(boxes: Tensor, truths: Truths) -> Tensor:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from darknet_py.inference.results import Detections
+from darknet_py.notices import counted
 
 
 class Tally:
@@ -40,10 +41,10 @@ class Tally:
         if latest is None:
             return []
         if latest.frame is None:
-            where = "1 image" if self._images == 1 else f"{self._images:,} images"
+            where = counted(self._images, "image")
             what = "Found"
         else:
-            where = f"{latest.source} ({self._images:,} frames)"
+            where = f"{latest.source} ({counted(self._images, 'frame')})"
             what = "Most at once"
         if latest.track_id is not None:
             what = "Tracked"

@@ -106,7 +106,7 @@ def test_a_signal_keeps_every_output_and_no_credential_is_anywhere(model, demo, 
     if name == "SIGKILL":
         assert min(len(entries()), len(rows())) >= 40 and len(play(video)) >= 20
     else:
-        assert process.returncode == 0 and "were dropped to keep up" in console
+        assert process.returncode == 0 and "dropped to keep up" in console
         assert len(entries()) == len(rows()) == len(play(video)) >= 40
     assert entries()[0]["filename"] == camera.address and "hunter2" not in console
     for path in filter(Path.is_file, Path().rglob("*")):
@@ -163,6 +163,14 @@ def test_a_source_that_waits_behind_a_camera_shows_in_the_status(demo, pets, mon
     monkeypatch.setattr("darknet_py.inference.detector.postprocess", interrupted)
     with Camera() as camera:
         assert "sources still unread (1)" in run(*demo, camera.address, "pets", status=1).err
+
+
+def test_a_list_of_cameras_says_at_once_that_only_the_first_is_read(demo, monkeypatch):
+    monkeypatch.setattr("darknet_py.inference.detector.postprocess", interrupted)
+    with Camera() as first, Camera() as second:
+        errors = run(*demo, write("two.txt", f"{first.address}\n{second.address}"), status=1).err
+        assert errors.count(f"{first.address}: a camera never ends, so what follows it is not read (1 in all)") == 1
+        assert "never ends" not in run(*demo, write("one.txt", first.address)).err
 
 
 def test_a_time_limit_ends_a_stall(demo):

@@ -168,7 +168,7 @@ def test_a_slow_reader_gets_the_newest_frame_and_the_dropped_are_counted(kind, n
         stream.close()
     assert number_in(second.content) > sent + 20  # a queue would give the frame after the first
     assert (first.frame, first.time) == (0, 0) and second.frame > 5 and second.time > 0.5
-    assert "2 frames were taken" in notices() and " 0 were dropped" not in notices()
+    assert "2 frames taken" in notices() and " 0 dropped" not in notices()
 
 
 @pytest.mark.parametrize("kind", ["mjpeg", "ts"])
@@ -302,11 +302,18 @@ def test_no_piece_of_a_password_is_shown(odd, key):
 def test_an_error_carries_no_credential_even_in_its_traceback():
     with Camera(["refuse"]) as camera:
         address = f"{camera.address}?pw=hunter2"
-        for source in (address, write("list.txt", address), address.removeprefix("http://").replace("pw", "pwd")):
+        mistyped = address.removeprefix("http://").replace("pw", "pwd")
+        for source in (address, write("list.txt", address), mistyped, write("mistyped.txt", mistyped)):
             camera.script = iter(["refuse"])
             (item,) = items(source)
             assert item.content.__context__ is None
             assert "hunter2" not in "".join(traceback.format_exception(item.content))
+
+
+def test_an_address_in_a_list_is_asked_for_as_it_was_written():
+    with Camera(["refuse"]) as camera:
+        list(items(write("list.txt", f"{camera.address}/./a//b/")))
+    assert camera.requests[0][0] == "/video/./a//b/"
 
 
 def test_the_pages_of_a_pil_image_and_reused_buffers_are_taken_as_they_were():

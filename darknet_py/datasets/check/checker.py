@@ -7,7 +7,7 @@ from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.datasets import trainable
 from darknet_py.datasets.check.boxes import check_anchors, check_named, check_sizes, suggest_tiles
-from darknet_py.datasets.check.findings import Findings, counted
+from darknet_py.datasets.check.findings import Findings
 from darknet_py.datasets.check.images import Drawing, Picture, check_images, check_overlap, draw_labels
 from darknet_py.datasets.check.weights import check_weights
 from darknet_py.datasets.samples import Samples, box_samples, class_labels, class_samples, read_samples
@@ -22,7 +22,7 @@ from darknet_py.heads import BoxHead
 from darknet_py.images.drawing import Labels
 from darknet_py.layers import KINDS
 from darknet_py.network import Network
-from darknet_py.notices import notice
+from darknet_py.notices import counted, notice
 
 
 def check(
@@ -103,8 +103,8 @@ def _check_dataset(
     for key in ("train", "valid") if data.valid else ("train",):
         with findings.collecting():
             samples = _samples(data, key, network, detects, names, findings)
-            boxes = f", {counted(len(samples.rows), 'box', 'boxes')}" if detects else ""
-            findings.facts.append(f"{key}: {counted(len(samples), 'image', 'images')}{boxes}")
+            boxes = f", {counted(len(samples.rows), 'box')}" if detects else ""
+            findings.facts.append(f"{key}: {counted(len(samples), 'image')}{boxes}")
             pictures[key] = check_images(samples, findings)
 
             has_tree = network and trainable.head_has(network, "tree")  # whose inner nodes need no images

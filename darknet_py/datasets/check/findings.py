@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from darknet_py.errors import DarknetError
-from darknet_py.notices import Notice, redirect_notices
+from darknet_py.notices import Notice, counted, redirect_notices
 
 
 class Findings:
@@ -56,17 +56,12 @@ class Findings:
         lines = _grouped("Error", self._error_kinds, examples) + _grouped("Notice", notice_kinds, examples)
         if lines:
             lines.append("")
-        errors = counted(len(self._error_kinds), "error", "errors")
-        notices = counted(len(self._notices), "notice", "notices")
+        errors = counted(len(self._error_kinds), "error")
+        notices = counted(len(self._notices), "notice")
         return "\n".join([*lines, *self.facts, f"{errors}, {notices}."])
 
     def __str__(self) -> str:
         return self.text()
-
-
-def counted(number: int, singular: str, plural: str) -> str:
-    """A number with its noun, as in "1 box" or "1,200 boxes"."""
-    return f"{number:,} {singular if number == 1 else plural}"
 
 
 def _grouped(title: str, kinds: Mapping[str, str], examples: int | None) -> list[str]:

@@ -30,7 +30,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.formats.data import read_names
 from darknet_py.formats.paths import find, output_path
 from darknet_py.formats.project import Record, is_project, read_record
-from darknet_py.notices import log
+from darknet_py.notices import counted, log
 
 
 def import_dataset(
@@ -154,7 +154,7 @@ def _summarise(record: Record, opened: Opened, outcome: Outcome) -> None:
     split_from = (
         f"the dataset's own, from {outcome.split_from}" if outcome.split_from else f"drawn with seed {record.seed}"
     )
-    total = outcome.images.total()
-    log.info("Imported %s boxes on %s images: %s in %s", f"{outcome.boxes:,}", f"{total:,}", title, record.source[-1])
+    images = counted(outcome.images.total(), "image")
+    log.info("Imported %s on %s: %s in %s", counted(outcome.boxes, "box"), images, title, record.source[-1])
     log.info("Classes: %s (%s), %s", len(record.classes), shown, classes_from)
     log.info("Split: %s; %s", counts, split_from)

@@ -197,7 +197,7 @@ class VideoReader:
             raise DarknetError(f"{self._name}: there is no frame that can be read.", "damaged-video")
         losses = self._damage.losses(self._interval)
         if losses:
-            message = f"{self._name}: this video is damaged ({'; '.join(losses)}). {decoded:,} frames were read."
+            message = f"{self._name}: this video is damaged ({'; '.join(losses)}). Frames read: {decoded:,}."
             raise DarknetError(message, "damaged-video")
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 from darknet_py.errors import DarknetError, Place
 from darknet_py.inference.video.frames import Frame, Reader
-from darknet_py.notices import notice
+from darknet_py.notices import counted, notice
 
 OLDEST_SECONDS = 0.3  # a live frame that has waited for longer is dropped
 FIRST_RETRY_SECONDS = 0.25
@@ -99,7 +99,7 @@ class _Receiver:
         if bad_frames:
             notice(f"some frames arrived damaged ({bad_frames:,} in all).", BAD_FRAMES, self._place)
         dropped = self._received - self._taken
-        message = f"{self._taken:,} frames were taken, and {dropped:,} were dropped to keep up."
+        message = f"{counted(self._taken, 'frame')} taken, and {dropped:,} dropped to keep up."
         if self._outages:
             message += f" Lost connections: {self._outages:,}."
         notice(message, CAMERA_CLOSED, self._place)

@@ -51,5 +51,5 @@ def to_labels(*, on_error: Report = refuse) -> Iterator[Feed]:
 
     yield feed
     if kept:
-        message = f"{len(kept):,} images already have labels, which were left as they are. The first is {kept[0]}."
+        message = f"Images that already have labels keep them ({len(kept):,} in all), such as {kept[0]}."
         notice(message, "labels-kept")
