@@ -138,7 +138,10 @@ def test_names_stay_text_in_tables_and_file_names(lite, photos):
 
 def test_save_labels_never_overwrites(lite, photos):
     write("photos/eagle.txt", "mine")
-    assert "already have labels keep them (1 in all)" in run("detect", *lite, "photos", "-save_labels", "--no-pictures").err
+    assert (
+        "already have labels keep them (1 in all)"
+        in run("detect", *lite, "photos", "-save_labels", "--no-pictures").err
+    )
     assert Path("photos/eagle.txt").read_text() == "mine"
     np.testing.assert_allclose(read_labels("photos/dog.txt").rows[0], [1, 0.4929, 0.5133, 0.556, 0.543], atol=1e-3)
 

@@ -186,7 +186,8 @@ def test_a_damaged_video_is_read_to_its_end_and_shows_in_the_status(model):
     assert result.returncode == 1 and "a.mp4: this video is damaged" in result.stderr and "h264" not in result.stderr
     assert len(entries()) >= 93 and (entries()[-1]["frame"], entries()[-1]["time"]) == (99, 3.96)
     with av.open("predictions/a.mp4") as video:
-        assert (video.streams.video[0].codec_context.name, video.streams.video[0].pix_fmt) == ("h264", "yuv420p")
+        decoder = video.streams.video[0].codec_context
+        assert (decoder.name, decoder.pix_fmt) == ("h264", "yuv420p")
 
 
 def test_one_failing_output_or_picture_leaves_the_others(model):

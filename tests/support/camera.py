@@ -31,9 +31,12 @@ def number_in(image):
 
 
 def write_video(path, frames=100, fps=25, codec="libx264", pix_fmt="yuv420p", format=None, **options):
+    if not str(path).endswith((".mp4", ".mov")) and not format:
+        options.pop("movflags", None)
     with av.open(f"file:{path}", "w", format, container_options=options) as container:
         stream = container.add_stream(codec, fps, {"g": "10", "preset": "veryfast"})
-        stream.width, stream.height, stream.pix_fmt = 256, 128, pix_fmt
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 256, 128, pix_fmt
         for number in range(frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(numbered(number), format="bgr24")))
         container.mux(stream.encode())
@@ -118,7 +121,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
         container = av.open(Sink(), "w", "mpegts", container_options={"flush_packets": "1"})
         stream = container.add_stream("libx264", self.server.fps, {"g": "10", "tune": "zerolatency"})
-        stream.width, stream.height = 256, 128
+        stream.codec_context.width, stream.codec_context.height = 256, 128
 
         def encode(image, is_bad):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="bgr24")))

@@ -246,11 +246,11 @@ def _stream_options(address: str) -> dict[str, str]:
     """FFmpeg times a stall itself. PyAV's `timeout` calls into Python as it waits, even while Python exits."""
     microseconds = str(round(STALL_SECONDS * 1e6))
     options = {
-        "rw_timeout": microseconds,
-        "rtsp_flags": "prefer_tcp",  # UDP loses packets whenever the machine is busy
         "analyzeduration": "500000",  # the default waits for five seconds of video
         "fpsprobesize": "0",
     }
-    if address.startswith(OWN_TIMEOUT):
-        options["timeout"] = microseconds
+    # PyAV warns of any option that the scheme does not use.
+    options["timeout" if address.startswith(OWN_TIMEOUT) else "rw_timeout"] = microseconds
+    if address.startswith("rtsp"):
+        options["rtsp_flags"] = "prefer_tcp"  # UDP loses packets whenever the machine is busy
     return options

@@ -15,13 +15,10 @@ from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size
 from darknet_py.inference.video.frames import USUAL_FPS, believable_fps
 
-CONTAINER_OPTIONS = {
-    # An ordinary MP4 has its index at the end, and is worthless without. Here each half second carries its own.
-    "movflags": "empty_moov+default_base_moof",
-    "frag_duration": "500000",
-    "cluster_time_limit": "500",  # the same for Matroska and WebM
-    "flush_packets": "1",
-}
+# An ordinary MP4 has its index at the end, and is worthless without. Here each half second carries its own.
+FRAGMENTS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "500000"}
+CLUSTERS = {"cluster_time_limit": "500"}  # the same for Matroska and WebM
+CONTAINER_OPTIONS = {"mp4": FRAGMENTS, "mov": FRAGMENTS, "matroska": CLUSTERS, "webm": CLUSTERS}
 CODEC_OPTIONS = {
     "libx264": {"preset": "veryfast", "crf": "21", "tune": "zerolatency"},  # which holds no frame back
     "libvpx": {"deadline": "realtime", "crf": "10", "b": "20M", "lag-in-frames": "0"},
@@ -61,8 +58,9 @@ class VideoWriter:
         self._stamp = -1
         self._has_failed = False
         self._file = _Sink(path)
+        options = {"flush_packets": "1", **CONTAINER_OPTIONS.get(container, {})}
         with self._explained():
-            self._container = av.open(self._file, "w", container, container_options=CONTAINER_OPTIONS)
+            self._container = av.open(self._file, "w", container, container_options=options)
             self._container.metadata.update(comment=comment, service_provider=comment)  # the second is MPEG-TS's
             self._stream = cast("av.VideoStream", self._container.add_stream(codec, rate, CODEC_OPTIONS[codec]))
             encoder = self._stream.codec_context
