@@ -1,6 +1,6 @@
-"""Torch's functions for training, but with other means where its CPU kernels are many times too slow.
+"""Torch's functions for training, but with other means where its CPU kernels crash or are many times too slow.
 
-Each case is common in small networks of the MobileNet kind. The mathematics stays the same.
+The slow cases are common in small networks of the MobileNet kind. The mathematics stays the same.
 """
 
 import math
@@ -20,6 +20,12 @@ def conv2d(
     x: Tensor, weight: Tensor, bias: Tensor | None, strides: tuple[int, int], padding: int, spacing: int, groups: int
 ) -> Tensor:
     """Like `F.conv2d`. A strided depthwise layer leaves bfloat16, where its backward pass is fifteen times slower."""
+    is_training_on_cpu = x.is_cpu and weight.requires_grad and torch.is_grad_enabled()
+    if is_training_on_cpu and weight.shape[2:] == (1, 1) and max(strides) > 1 and weight.shape[1] < LANES:
+        # oneDNN's backward pass for these overwrites other memory. The same pixels can be picked beforehand.
+        x = F.pad(x, (padding,) * 4)[:, :, :: strides[0], :: strides[1]]
+        strides = (1, 1)
+        padding = 0
     is_autocast_training = x.is_cpu and x.dtype != weight.dtype and x.requires_grad
     if is_autocast_training and groups == x.shape[1] > 1 and max(strides) > 1:
         with torch.autocast("cpu", enabled=False):

@@ -361,3 +361,13 @@ def test_the_crops_of_a_frame_and_of_an_image_named_like_it_are_both_kept(order)
         for source in sources[::order]:
             feed(Detections(**box, **source, class_names=["dog"], image=numbered(0)))
     assert len(list(Path("crops/dog").iterdir())) == 2
+
+
+def test_a_title_that_is_not_utf8_does_not_matter():
+    with av.open("titled.mkv", "w") as container:
+        container.metadata["title"] = "cafX"
+        stream = container.add_stream("mpeg4", 10, width=64, height=48)
+        container.mux([*stream.encode(av.VideoFrame(64, 48, "yuv420p")), *stream.encode()])
+    write("titled.mkv", Path("titled.mkv").read_bytes().replace(b"cafX", "café".encode("latin-1")))
+    frames, errors = read("titled.mkv")
+    assert (len(frames), errors) == (1, "")

@@ -76,3 +76,14 @@ def test_a_compiled_network_has_the_same_gradients():
         for run in (network, torch.compile(network))
     )
     assert (plain - compiled).norm() < 1e-2 * plain.norm()
+
+
+@pytest.mark.parametrize("channels, strides, padding", [(3, (2, 2), 0), (7, (8, 3), 0), (12, (2, 2), 1)])
+def test_a_narrow_strided_1x1_convolution_has_the_right_gradients(channels, strides, padding):
+    """Torch's own backward pass crashes on these, with AVX2."""
+    x = channels_last(noise(8, channels, 64, 64)).requires_grad_()
+    weight = channels_last(noise(6, channels, 1, 1)).requires_grad_()
+    ours = kernels.conv2d(x, weight, None, strides, padding, 1, 1)
+    exact = F.conv2d(x.double(), weight.double(), None, strides, padding)
+    for found, expected in zip(*(torch.autograd.grad(y.square().mean(), (x, weight)) for y in (ours, exact))):
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
