@@ -346,3 +346,10 @@ def test_a_project_from_0_1_1_is_moved_or_copied_with_its_dataset(older_project,
             shutil.rmtree(folder)
     assert seen("new/out") == older_project
     assert originals("new/out/valid.txt") == ["new/src/JPEGImages/4.jpg"]
+
+
+def test_a_symbolic_link_that_was_not_made_gives_way_to_a_hard_one(monkeypatch):
+    monkeypatch.setattr(Path, "symlink_to", lambda *_: None)
+    label("src/a"), label("src/b")
+    import_dataset("src", "out")
+    assert Path("out/JPEGImages/a.jpg").samefile("src/a.jpg")

@@ -76,7 +76,9 @@ def _link(link: Path, image: Path) -> None:
         link.unlink(missing_ok=True)
     with suppress(OSError):
         link.symlink_to(Path(relative(image, link.parent)))
-        return
+        if link.exists():  # Wine says that it has made one, and has not
+            return
+        link.unlink()
     with suppress(OSError):
         link.hardlink_to(image.resolve())
         return
