@@ -1,11 +1,11 @@
 """`quickstart`."""
 
-import shlex
 import sys
 from typing import Any
 
 import click
 
+from darknet_py._utils.shell import command_line
 from darknet_py.cli import options
 
 
@@ -28,4 +28,4 @@ def quickstart(folder: str, **training: Any) -> None:
     done = quickstart(folder, verbose=on_terminal, callback=sparse_log, **training)
     again = ["darknet-py", "detect", done.cfg, done.weights, done.cfg.parent / "valid" / "0000.jpg"]
     click.echo(f"mAP@0.50 on unseen images: {done.map:.1%}\nDetections: {done.picture}")
-    click.echo(f"Try it yourself: {shlex.join(map(str, again))}")
+    click.echo(f"Try it yourself: {command_line(again)}")

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -11,6 +10,7 @@ from typing import NamedTuple, get_args
 
 from darknet_py import official
 from darknet_py._utils.files import PathLike, write_text
+from darknet_py._utils.shell import command_line
 from darknet_py.datasets import recipe as recipes
 from darknet_py.datasets.importing import Format, import_dataset
 from darknet_py.datasets.importing.opening import located, places
@@ -80,7 +80,7 @@ class Project:
     def _command(self, name: str, files: list[PathLike], flags: list[str]) -> str:
         words = [_as_argument(file) for file in files]
         dialect = ["--dialect", self.dialect] if self.dialect else []
-        return f"darknet-py {name} {shlex.join([*words, *flags, *dialect])}"
+        return f"darknet-py {name} {command_line([*words, *flags, *dialect])}"
 
 
 def _as_argument(file: PathLike) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from darknet_py import Network
+from darknet_py._utils.shell import command_line
 from darknet_py.datasets.anchor_report import calc_anchors
 from darknet_py.datasets.check import check
 from darknet_py.datasets.project import new_project
@@ -90,3 +91,9 @@ def test_a_wrong_start_is_refused_before_anything_is_written(shared, flags, mess
     write("odd", bytes([0, 0, 0, 0, 2]).ljust(120, b"\0"))
     assert message in run("new", shared / "data/yolo-mark", "--out", "p", *flags.split(), status=1).err
     assert not Path("p").exists()
+
+
+@pytest.mark.parametrize(("system", "line"), [("linux", r"'a\b' 'c d'"), ("win32", r'a\b "c d"')])
+def test_printed_commands_are_quoted_for_the_systems_shell(monkeypatch, system, line):
+    monkeypatch.setattr("sys.platform", system)
+    assert command_line([r"a\b", "c d"]) == line
