@@ -20,7 +20,7 @@ def uv(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "uv", *map(str, arguments)], check=True)
 
 
-def passes(name: str, python: str, wheel: Path) -> bool:
+def passes(name: str, python: str, wheel: Path, pytest_flags: tuple[str, ...]) -> bool:
     environment = ROOT / f".venv-{name}"
     uv("venv", "--clear", "--python", python, environment)
     # Read from the project, its requirements count as direct ones, which a wheel's would not.
@@ -28,25 +28,22 @@ def passes(name: str, python: str, wheel: Path) -> bool:
     uv("pip", "install", "--python", environment, "--resolution", RESOLUTIONS[name], *requirements)
     uv("pip", "install", "--python", environment, "--no-deps", wheel)
     programs = environment / ("Scripts" if os.name == "nt" else "bin")
-    command: list[str | Path] = [
-        programs / "pytest",
-        "-p",
-        "no:cacheprovider",
-        "-m",
-        "",
-        ROOT / "tests/test_main_job.py",
-    ]
-    return subprocess.run(command, cwd=wheel.parent).returncode == 0  # outside the checkout, so the wheel is imported
+    flags = ["-p", "no:cacheprovider", "-m", "", *pytest_flags]
+    command: list[str | Path] = [programs / "pytest", *flags, ROOT / "tests/test_main_job.py"]
+    # Outside the checkout, and with no PYTHONPATH, it is the wheel that is imported.
+    return subprocess.run(command, cwd=wheel.parent, env=os.environ | {"PYTHONPATH": ""}).returncode == 0
 
 
 @click.command()
 @click.option("--oldest", default="3.10", show_default=True, help="The Python for the oldest set: a version or a path.")
 @click.option("--newest", default=">=3.13", show_default=True, help="The Python for the newest set.")
-def main(**pythons: str) -> None:
+@click.argument("pytest_flags", nargs=-1)
+def main(pytest_flags: tuple[str, ...], **pythons: str) -> None:
+    """Flags after `--` go to pytest: `-- -m "not slow"` leaves out the GPU stand-ins."""
     with tempfile.TemporaryDirectory() as folder:
-        uv("build", "--out-dir", folder, ROOT)
+        uv("build", "--quiet", "--out-dir", folder, ROOT)
         (wheel,) = Path(folder).glob("*.whl")
-        failed = [name for name in RESOLUTIONS if not passes(name, pythons[name], wheel)]
+        failed = [name for name in RESOLUTIONS if not passes(name, pythons[name], wheel, pytest_flags)]
     if failed:
         sys.exit(f"The main job fails on the {' and the '.join(failed)} versions.")
 
