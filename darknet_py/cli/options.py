@@ -253,7 +253,7 @@ model_options = together(
     fit_options,
     click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32", show_default=True),
     click.option("--calibration", metavar="SOURCE", help="Typical images, for int8."),
-    click.option("--engine", type=click.Choice(["openvino", "torch"]), help="[default: OpenVINO on a CPU, else torch]"),
+    click.option("--engine", type=click.Choice(["openvino", "torch"]), help="[default: the fastest on the device]"),
     click.option(
         "--threads",
         type=click.IntRange(1),

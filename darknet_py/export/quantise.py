@@ -38,9 +38,11 @@ class InputStats(NamedTuple):
 class Int8Weight(nn.Module):
     """A parametrization that replaces a convolution's weight by signed bytes, times a step for each filter."""
 
-    def __init__(self, weight: Tensor) -> None:
+    def __init__(self, weight: Tensor, groups: int) -> None:
         super().__init__()
-        steps = weight.abs().amax((1, 2, 3)).clamp(min=TINY) / 127
+        # Processors without VNNI add the products of two channels in 16 bits, which larger weights would overflow.
+        largest = 127 if weight.shape[1] == 1 and len(weight) == groups > 1 else 64
+        steps = weight.abs().amax((1, 2, 3)).clamp(min=TINY) / largest
         integers = (weight * (1 / steps)[:, None, None, None]).round().to(torch.int8)
         self.steps = nn.Parameter(steps, requires_grad=False)
         self.integers = nn.Parameter(integers, requires_grad=False)
@@ -155,7 +157,7 @@ def _round_input(layer: Layer, stats: InputStats) -> None:
 
 def _round_weights(layer: Convolutional, input_mean: Tensor) -> None:
     """Round the weights, and take the mean error that this causes out of the bias."""
-    int8_weight = Int8Weight(layer.weight)
+    int8_weight = Int8Weight(layer.weight, layer.options.groups)
     errors = int8_weight(layer.weight) - layer.weight
     drift = (errors * _per_weight(layer, input_mean)).sum((1, 2, 3))
     layer.bias = nn.Parameter(layer.bias - drift, requires_grad=False)

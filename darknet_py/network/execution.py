@@ -16,7 +16,7 @@ from darknet_py.layers.pooling import MaxPool
 
 def run(context: Context, images: Tensor, wanted: Collection[int]) -> dict[int, Tensor]:
     """Return the outputs of the wanted layers. Others are dropped after their last use, and unused ones never made."""
-    needed = _ancestors(context, wanted)
+    needed = ancestors(context, wanted)
     stopped = blocked(context)
     grad_enabled = torch.is_grad_enabled()
     layers = [layer for layer in context.layers if layer.index in needed]
@@ -71,7 +71,7 @@ def _is_stock(layer: Layer, kind: type[Layer]) -> bool:
     return type(layer) is kind and "forward" not in vars(layer) and not has_hooks(layer)
 
 
-def _ancestors(context: Context, layers: Collection[int]) -> set[int]:
+def ancestors(context: Context, layers: Collection[int]) -> set[int]:
     """These layers and all that their outputs depend on."""
     found = set(layers)
     for layer in reversed(context.layers):
@@ -108,6 +108,6 @@ def frozen(context: Context) -> int:
 def has_idle_weights(context: Context) -> bool:
     """Return whether some parameter may get no gradient from the loss, which DDP has to be told."""
     with_loss = [layer.index for layer in context.layers if isinstance(layer, Head) and layer.has_loss]
-    used = _ancestors(context, with_loss)
+    used = ancestors(context, with_loss)
     unused = [layer for layer in context.layers if layer.index not in used]
     return bool(blocked(context)) or any(list(layer.parameters()) for layer in unused)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def assert_converts(function):
-    save_ir(function, torch.zeros(1, 3, 32, 32), Path("model.xml"))
+    save_ir(function, [torch.zeros(1, 3, 32, 32)], Path("model.xml"))
     x = torch.rand(1, 3, 32, 32)
     found = core.compile_model("model.xml", "CPU", FLOAT32)(x.numpy()).to_tuple()
     for ours, expected in zip(found, function(x), strict=True):
@@ -59,7 +59,7 @@ def test_a_layer_of_ones_own_may_write_in_place_or_have_its_own_gradient(functio
 )
 def test_values_are_never_frozen_into_a_graph(function):
     with pytest.raises(Unrecordable, match="reads a tensor's values"):
-        record(function, torch.ones(3))
+        record(function, [torch.ones(3)])
 
 
 def test_a_first_run_imports_no_compiler():

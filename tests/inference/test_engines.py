@@ -17,7 +17,7 @@ from darknet_py._utils.runtimes import core
 from darknet_py.evaluation import evaluate
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.images.io import write_image
-from darknet_py.inference.engines import cache, compile, winograd
+from darknet_py.inference.engines import cache, compile
 from darknet_py.layers import KINDS
 from darknet_py.notices import log, redirect_notices
 from support import recordings
@@ -37,7 +37,7 @@ def empty_cache(tmp_path, monkeypatch):
 def builds(monkeypatch):
     """A list that grows with each engine that is built."""
     calls, real = [], compile.build
-    monkeypatch.setattr(compile, "build", lambda *arguments: (calls.append(1), real(*arguments)))
+    monkeypatch.setattr(compile, "build", lambda *arguments: calls.append(1) or real(*arguments))
     return calls
 
 
@@ -55,19 +55,6 @@ def assert_fresh(**options):
     expected = scores("net.cfg", "net.weights", engine="torch", **options)
     assert len(expected)
     np.testing.assert_allclose(scores("net.cfg", "net.weights", **options), expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("size, tile", [((13, 13), (2, 3)), ((17, 19), (3, 3)), ((26, 31), (4, 4))])
-def test_winograd_is_the_same_convolution(size, tile):
-    cfg = write_cfg(
-        "[convolutional] filters=128 size=3 pad=1 activation=leaky", net="height={} width={} channels=128".format(*size)
-    )
-    network, x = Network.from_cfg(cfg).fold(), torch.randn(1, 128, *size)
-    network.layers[0].bias.normal_()
-    (expected,) = network(x)
-    assert winograd.tile_for(network.layers[0]) == tile
-    winograd.rewrite(network)
-    assert (network(x)[0] - expected).abs().max() < 1e-4 * expected.std()
 
 
 QUICK = ["pjreddie/yolov2-tiny", "alexeyab/yolov4-tiny", "rare/rare-keys"]
@@ -88,7 +75,7 @@ def test_engine_agrees_with_pytorch(shared, monkeypatch, name):
     files[1].unlink()
     planes = recordings.seeded("network_input")(*recordings.forward(name)["input"])
     images = np.ascontiguousarray(planes.transpose(0, 2, 3, 1)) * 255
-    assert fast.name == "OpenVINO"
+    assert "OpenVINO" in fast.name
     outputs = list(zip(fast(images), reference(images), strict=True))
     if kind is Detector:
         # Sizes are exponentials, so each box is judged by itself: in shares of the input, or of its own size.

@@ -32,7 +32,7 @@ class Engine(Protocol):
     concurrency: int
     fused_postprocess: bool
 
-    def __call__(self, images: np.ndarray) -> list[np.ndarray]:
+    def __call__(self, images: np.ndarray, /) -> list[np.ndarray]:
         """Return `Network.predict` of (N, H, W, C) floats from 0 to 255."""
 
     def streaming(self) -> "Engine":

@@ -45,12 +45,15 @@ def _default_device() -> str:
 
 
 def load_engine(spec: EngineSpec, device: str | None, engine: EngineName | None) -> tuple[ModelInfo, Engine]:
-    """Load a network into the engine that `choose_engine` picks. PyTorch runs what OpenVINO cannot."""
-    engine, device = choose_engine(device, engine, spec.precision)
-    if engine == "openvino":
-        from darknet_py.inference.engines.openvino import load
+    """Load a network into the engine that `choose_engine` picks. PyTorch runs what OpenVINO cannot.
 
-        if loaded := load(spec):
+    Unless OpenVINO was asked for by name, the native kernels take over the layers at which they are faster.
+    """
+    chosen, device = choose_engine(device, engine, spec.precision)
+    if chosen == "openvino":
+        from darknet_py.inference.engines.loading import load
+
+        if loaded := load(spec, native=engine is None):
             return loaded
     from darknet_py.inference.engines.pytorch import TorchEngine
 

@@ -1,6 +1,6 @@
 """Convert a recorded function to OpenVINO's IR, with OpenVINO's own PyTorch front end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +56,8 @@ CONVERSIONS: dict[Any, Callable[[Any], Any]] = {
 }
 
 
-def save_ir(function: Function, example: Tensor, path: Path) -> None:
-    """Write `function`, for inputs like `example`, to `path` (.xml), with its weights beside it (.bin)."""
+def save_ir(function: Function, examples: Sequence[Tensor], path: Path) -> None:
+    """Write `function`, for inputs like `examples`, to `path` (.xml), with its weights beside it (.bin)."""
     # Not at the top: `runtimes` must be the first to import OpenVINO. And not `convert_model`, which sends telemetry.
     from openvino.frontend import ConversionExtension, FrontEndManager
     from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
@@ -65,7 +65,8 @@ def save_ir(function: Function, example: Tensor, path: Path) -> None:
     front_end = FrontEndManager().load_by_framework("pytorch")
     for operator, convert in CONVERSIONS.items():
         front_end.add_extension(ConversionExtension(str(operator), lambda node, f=convert: f(node).outputs()))
-    graph = record(function, example, whole=CONVERSIONS)
-    decoder = TorchFXPythonDecoder(graph, input_shapes=[example.shape], input_types=[example.dtype])
+    graph = record(function, examples, whole=CONVERSIONS)
+    shapes = [example.shape for example in examples]
+    decoder = TorchFXPythonDecoder(graph, input_shapes=shapes, input_types=[example.dtype for example in examples])
     model = front_end.convert(front_end.load(decoder))
     openvino.save_model(model, path, compress_to_fp16=False)

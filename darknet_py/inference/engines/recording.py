@@ -1,4 +1,4 @@
-"""Record what a function does to one real tensor, as a graph of ATen operators with fixed shapes.
+"""Record what a function does to real tensors, as a graph of ATen operators with fixed shapes.
 
 `torch.export` and `make_fx` give the same kind of graph. But they import TorchDynamo and SymPy, which costs a first
 detection a second or more and 110 MB, and neither is needed where no shape varies.
@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from darknet_py._utils.torch_internals import DispatchMode, decompose, with_defaults, writes_in_place
 
-Function = Callable[[Tensor], Sequence[Tensor]]
+Function = Callable[..., Sequence[Tensor]]
 READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)  # these bypass the dispatcher
 
 
@@ -28,17 +28,17 @@ class _WritesInPlace(Unrecordable):
 
 
 @torch.inference_mode()  # in which composite operators, such as matmul, reach the recorder whole
-def record(function: Function, example: Tensor, whole: Collection[Any] = ()) -> fx.GraphModule:
-    """Run `function` on `example`, and return the graph that repeats it for any input of that shape.
+def record(function: Function, examples: Sequence[Tensor], whole: Collection[Any] = ()) -> fx.GraphModule:
+    """Run `function` on `examples`, and return the graph that repeats it for any inputs of those shapes.
 
     Operators that depend on neither the input nor a parameter, such as those that make a head's grid, are not
     recorded: their results become constants. The graph shares its parameters' memory. Composite operators are
     decomposed, except for those in `whole`, which get all of their arguments, defaults included.
     """
     try:
-        return _Recorder(whole).run(function, example)
+        return _Recorder(whole).run(function, examples)
     except _WritesInPlace:  # not the first choice, since it refuses a layer that has an autograd function of its own
-        return _Recorder(whole).run(torch.func.functionalize(function), example)
+        return _Recorder(whole).run(torch.func.functionalize(function), examples)
 
 
 class _Recorder(DispatchMode):
@@ -49,10 +49,11 @@ class _Recorder(DispatchMode):
         self.constants: dict[str, Tensor] = {}
         self.nodes = WeakIdKeyDictionary()  # for each live tensor that the graph computes, its node
 
-    def run(self, function: Function, example: Tensor) -> fx.GraphModule:
-        self._bind(example, self.graph.placeholder("images"))
+    def run(self, function: Function, examples: Sequence[Tensor]) -> fx.GraphModule:
+        for number, example in enumerate(examples):
+            self._bind(example, self.graph.placeholder(f"input{number}"))
         with _NoReading(self.nodes), self:
-            outputs = function(example)
+            outputs = function(*examples)
         self.graph.output(tuple(self._argument(output) for output in outputs))
         self.graph.eliminate_dead_code()  # OpenVINO would make outputs of it
         return fx.GraphModule(self.constants, self.graph)

@@ -1,0 +1,153 @@
+"""Running compiled layers. This needs neither torch nor the kernels' Python."""
+
+import ctypes
+import json
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknet_py.errors import DarknetError
+from darknet_py.inference.engines.native.machine import LINE, link, usable_machines
+
+ENTRY = "run"
+SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64, ctypes.c_int64)
+LAYOUT = "native.json"
+CODE = "native.o"
+WEIGHTS = "native.bin"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a program needs of its caller. Sizes and offsets count floats.
+
+    Attributes:
+        level: The instruction set.
+        steps: How many kernels run in turn.
+        maps: The size of the memory for the layers' outputs. It must start as zeros.
+        scratch: The size of each thread's own memory.
+        image: The offset, height, width and stride of the input in `maps`.
+        outputs: The same for each output.
+    """
+
+    level: str
+    steps: int
+    maps: int
+    scratch: int
+    image: tuple[int, int, int, int]
+    outputs: list[tuple[int, int, int, int]]
+
+    def save(self, folder: Path) -> None:
+        (folder / LAYOUT).write_text(json.dumps(asdict(self)))
+
+
+class Workspace:
+    """The memory for one image at a time."""
+
+    def __init__(self, layout: Layout, threads: int) -> None:
+        self.maps = _aligned_zeros(layout.maps)
+        self.scratch = _aligned_zeros(threads * layout.scratch).reshape(threads, -1)
+        self.image = self._view(*layout.image)
+        self.outputs = [self._view(*output) for output in layout.outputs]
+
+    def _view(self, offset: int, height: int, width: int, stride: int) -> np.ndarray:
+        return self.maps[offset : offset + height * width * stride].reshape(1, height, width, stride)
+
+
+class Program:
+    """A network's compiled layers. Any thread may call it, also in a forked child, and it can be pickled.
+
+    Args:
+        layout: Its sizes.
+        code: An object file, whose `ENTRY` takes the maps, the weights, a thread's scratch memory, zeroed counters,
+            the system's function for giving up a core, the thread's number, and the number of threads.
+        weights: Floats, in the order in which the kernels read them.
+        threads: The most threads that share one image.
+    """
+
+    def __init__(self, layout: Layout, code: bytes, weights: np.ndarray, threads: int) -> None:
+        machine = next((machine for machine in usable_machines() if machine.level == layout.level), None)
+        if not machine:
+            raise DarknetError(f"This model was compiled for {layout.level} processors. Load it from its files again.")
+        self._arguments = (layout, code, weights, threads)
+        self._layout = layout
+        self._weights = weights
+        self._threads = threads
+        self._linked = link(code, machine)
+        self._function = SIGNATURE(self._linked.get_function_address(ENTRY))
+        give_way = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+        self._give_way = ctypes.cast(give_way, ctypes.c_void_p)
+        self._idle: list[Workspace] = []
+        self._start_helpers()
+
+    @classmethod
+    def load(cls, folder: Path, threads: int, mapped: bool = True) -> "Program":
+        """Read what `compile_layers` wrote. If `mapped`, the weights stay in their file, which processes then share."""
+        layout = Layout(**json.loads((folder / LAYOUT).read_text()))
+        weights = np.memmap(folder / WEIGHTS, np.float32, "r")
+        return cls(layout, (folder / CODE).read_bytes(), weights if mapped else _aligned_copy(weights), threads)
+
+    def _start_helpers(self) -> None:
+        self._process = os.getpid()
+        self._helpers = ThreadPoolExecutor(self._threads)  # which starts no thread until it is needed
+        self._busy: set[Workspace] = set()
+
+    @contextmanager
+    def run(self, images: np.ndarray, alone: bool = False) -> Iterator[list[np.ndarray]]:
+        """Run the layers on one image. Threads share the work, unless `alone` or other calls keep the cores busy.
+
+        Args:
+            images: (1, H, W, C) floats from 0 to 255.
+            alone: Compute on the calling thread only.
+
+        Yields:
+            Each output as (1, rows, columns, channels and padding). They are good until the block ends.
+        """
+        if self._process != os.getpid():  # forked
+            self._start_helpers()
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self._layout, self._threads)
+        self._busy.add(workspace)
+        try:
+            threads = 1 if alone else max(self._threads // len(self._busy), 1)
+            np.multiply(images, np.float32(1 / 255), out=workspace.image)
+            # New for each call: a helper that starts only after the end finds no task left, and touches nothing else.
+            counters = _aligned_zeros(self._layout.steps * (threads + 1) * LINE)
+            for thread in range(1, threads):
+                self._helpers.submit(self._work, workspace, counters, thread, threads)
+            self._work(workspace, counters, 0, threads)
+            yield workspace.outputs
+        finally:
+            self._busy.discard(workspace)
+        self._idle.append(workspace)  # not after Ctrl-C, when helpers may still be writing to it
+
+    def _work(self, workspace: Workspace, counters: np.ndarray, thread: int, threads: int) -> None:
+        arrays = (workspace.maps, self._weights, workspace.scratch[thread], counters)
+        self._function(*(array.ctypes.data for array in arrays), self._give_way, thread, threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, self._arguments
+
+
+def _unpickle(layout: Layout, code: bytes, weights: np.ndarray, threads: int) -> Program:
+    return Program(layout, code, _aligned_copy(weights), threads)
+
+
+def _aligned_zeros(floats: int) -> np.ndarray:
+    """An array that starts at a cache line."""
+    room = np.zeros(floats + LINE, np.float32)
+    start = -(room.ctypes.data // room.itemsize) % LINE
+    return room[start : start + floats]
+
+
+def _aligned_copy(floats: np.ndarray) -> np.ndarray:
+    copy = _aligned_zeros(len(floats))
+    copy[:] = floats
+    return copy
