@@ -3,13 +3,19 @@
 import ctypes
 import os
 import sys
+import threading
+import time
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from darknet_py._utils.environment import without_telemetry
 
 CONVERTER = "openvino.tools.ovc"
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}  # left alone, OpenVINO computes in bfloat16 wherever it can
+SETTLING_SECONDS = 1  # the longest that a fork waits, counted from the last call
 
 
 def _import_without_converter() -> Any:
@@ -33,6 +39,7 @@ with without_telemetry():
 # goes, even if that has been freed: the next signal, such as Ctrl-C, is then a crash.
 core = openvino.Core()
 _importing_process = os.getpid()
+last_call = SimpleNamespace(time=0.0)  # on the monotonic clock; engines set it
 
 
 def is_inherited() -> bool:
@@ -49,5 +56,21 @@ def _never_destroy_core() -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(core))
 
 
+def _let_workers_settle() -> None:
+    """OpenVINO's threads take locks as they wind down after a call. A child forked just then would wait for ever."""
+    deadline = last_call.time + SETTLING_SECONDS
+    while time.monotonic() < deadline and _another_thread_runs():
+        time.sleep(0.001)
+
+
+def _another_thread_runs() -> bool:
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # it has just ended
+            state = (task / "stat").read_bytes().rpartition(b")")[2].split()[0]
+            if state == b"R" and int(task.name) != threading.get_native_id():
+                return True
+    return False
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_never_destroy_core)
+    os.register_at_fork(before=_let_workers_settle, after_in_child=_never_destroy_core)

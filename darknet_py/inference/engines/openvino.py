@@ -5,6 +5,7 @@ OpenVINO is imported only when an engine is loaded, so this module can be import
 
 import os
 import tempfile
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,12 +67,15 @@ class OpenVinoEngine:
         if runtimes.is_inherited():
             settings["NUM_STREAMS"] = 0  # compute on the calling thread alone
         compiled = runtimes.core.compile_model(self.model, "CPU", settings)
+        runtimes.last_call.time = time.monotonic()
         # It is only a hint: OpenVINO takes another type, without a word, where the processor lacks that one.
         if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != arithmetic:
             raise DarknetError(f"This processor cannot compute in {self._precision}. Use --precision fp32 or int8.")
         return _Compiled(compiled)
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        from darknet_py._utils import runtimes
+
         if self._compiled.process != os.getpid():  # forked
             self._compiled = self._compile()
         compiled = self._compiled
@@ -81,6 +85,7 @@ class OpenVinoEngine:
             request = compiled.model.create_infer_request()
         outputs = list(request.infer(list(inputs), share_inputs=True).to_tuple())
         compiled.idle_requests.append(request)
+        runtimes.last_call.time = time.monotonic()
         return outputs
 
     def streaming(self) -> "OpenVinoEngine":
