@@ -167,7 +167,7 @@ def _fast_changes(network: Network, samples: Samples, classes: int, fresh: Fresh
     return {
         **size,
         **fast_recipe.shrinking(resized, samples),
-        **_batch(resized, batch),
+        **batch_changes(resized, batch),
         **fast_recipe.optimiser(samples, pretrained),
         **length_changes(iterations, "fast"),
         **freezing,
@@ -189,7 +189,7 @@ def _darknet_changes(network: Network, images: int, pretrained: bool, overrides:
         # These add up many matches for each box, and on crowded images a small batch diverges at the full rate.
         highest_rate *= min(batch / 64, 1)
     return {
-        **_batch(network, batch),
+        **batch_changes(network, batch),
         "net.learning_rate": np.format_float_positional(min(net.learning_rate, highest_rate), precision=8),
         "net.policy": "steps",
         **length_changes(iterations, "darknet"),
@@ -201,7 +201,7 @@ def _iterations(net: NetOptions, wanted: float, overrides: Overrides) -> int:
     return net.max_batches if "net.max_batches" in overrides else 100 * math.ceil(wanted / 100)
 
 
-def _batch(network: Network, batch: int) -> Changes:
+def batch_changes(network: Network, batch: int) -> Changes:
     """The batch, in as few passes as memory is likely to allow."""
     outputs_per_image = sum(layer.shape.size for layer in network.context.layers)
     most_per_pass = min(max(MINI_BATCH_OUTPUTS // outputs_per_image, 2), 16)
