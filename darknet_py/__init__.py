@@ -18,6 +18,7 @@ __all__ = [
     "check",
     "evaluate",
     "new_project",
+    "prune",
     "train",
 ]
 
@@ -29,6 +30,7 @@ _HOMES = {
     "check": "datasets.check",
     "evaluate": "evaluation",
     "new_project": "datasets.project",
+    "prune": "training",
     "train": "training",
 }
 _SUBMODULES = (
@@ -63,7 +65,7 @@ if TYPE_CHECKING:
     from darknet_py.inference.detector import Detector
     from darknet_py.inference.results import Detections
     from darknet_py.network import Network
-    from darknet_py.training import train
+    from darknet_py.training import prune, train
 else:  # hidden from type checkers, which would otherwise accept any misspelt name
 
     def __getattr__(name: str) -> object:

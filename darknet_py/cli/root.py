@@ -44,6 +44,7 @@ root = Group(
         "detector": "root:detector",
         "classifier": "root:classifier",
         "yolo": "root:yolo",
+        "prune": "prune:prune",
         "export": "export:export",
         "serve": "serve:serve",
         "summary": "weights:summary",
