@@ -14,7 +14,7 @@ from pathlib import Path
 from darknet_py._utils import downloads, drivers
 from darknet_py.notices import redirect_notices
 
-PACKAGES = ("darknet-py", "torch", "numpy", "openvino", "onnx", "onnxscript")
+PACKAGES = ("darknet-py", "torch", "numpy", "openvino", "llvmlite", "onnx", "onnxscript")
 OPENCV_PACKAGES = ("opencv-python", "opencv-python-headless", "opencv-contrib-python", "opencv-contrib-python-headless")
 # What an error says, and what to do about it.
 REMEDIES = {
@@ -32,6 +32,16 @@ TINY_CFG = """[net]
 width=32
 height=32
 channels=3
+[convolutional]
+filters=32
+size=3
+pad=1
+activation=leaky
+[convolutional]
+filters=32
+size=3
+pad=1
+activation=leaky
 [convolutional]
 filters=6
 size=3
@@ -169,7 +179,7 @@ def _check_detection(diagnosis: Diagnosis) -> None:
     from darknet_py.network import Network
 
     image = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
-    chosen, device = choose_engine(None, None, "fp32")
+    _, device = choose_engine(None, None, "fp32")
     with tempfile.TemporaryDirectory() as folder, torch.random.fork_rng([]):
         cfg = Path(folder, "doctor.cfg")
         weights = cfg.with_suffix(".weights")
@@ -178,7 +188,7 @@ def _check_detection(diagnosis: Diagnosis) -> None:
         Network.from_cfg(cfg).save_weights(weights)
         reference = Detector(cfg, weights, device="cpu", engine="torch")
         with redirect_notices(diagnosis.problems.append):  # such as that no engine or CUDA graph could be built
-            detector = Detector(cfg, weights, device=device, engine=chosen)
+            detector = Detector(cfg, weights, device=device)
             found = detector(image, thresh=0, nms=0)
     diagnosis.facts["Detection"] = f"{detector.engine.name} on {device}, in fp32"
     expected = reference(image, thresh=0, nms=0)

@@ -16,6 +16,7 @@ from darknet_py.notices import Notice, redirect_notices
 
 # Each is imported when its turn comes, since each needs other libraries.
 PARTS = {
+    "engines": "engines:report",
     "inference": "inference:report",
     "commands": "inference:report_commands",
     "training": "training:report",
@@ -25,7 +26,7 @@ PARTS = {
     "opencv": "opencv_programs:report",
     "tiles": "tiles:report",
 }
-USUAL_PARTS = ("inference", "commands", "training")
+USUAL_PARTS = ("engines", "inference", "commands", "training")
 EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 
 

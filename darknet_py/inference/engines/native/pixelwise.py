@@ -1,5 +1,6 @@
 """The kernels that treat each channel by itself: pools, depthwise convolutions, and those that only move values."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,8 +11,9 @@ from torch import Tensor
 from darknet_py.inference.engines.native.code import Code, Int, Pointer, Variable, Vector
 from darknet_py.inference.engines.native.kernel import Kernel, Operands, Window
 
-MOST_VECTORS = 6  # that are worked on together
-LARGEST_UNROLLED = 3  # window size
+LONGEST_RUN = 8  # pixels of a row that are worked on together
+MOST_VECTORS = 4  # of one pixel, likewise
+LARGEST_UNROLLED = 5  # window size
 
 
 @dataclass(frozen=True)
@@ -29,37 +31,61 @@ class Sliding(Kernel):
         raise NotImplementedError
 
     def emit(self, code: Code, operands: Operands, tasks: Iterator[Int]) -> None:
-        vectors = self.channels // self.lanes
-        together = max(count for count in range(1, MOST_VECTORS + 1) if vectors % count == 0) * self.lanes
+        inner = self._inner_columns()
         for task in tasks:
             for y in self.rows_of(code, task):
-                for x in code.loop(self.target.width):
-                    for first in code.loop(self.channels, step=together):
-                        channels = [first + offset for offset in range(0, together, self.lanes)]
-                        totals = self._reduce(code, operands, *self.window.corner(y, x), channels)
-                        for channel, total in zip(channels, totals):
-                            self.finish(operands, total, y * self.target.width + x, channel)
+                run = min(len(inner), LONGEST_RUN)
+                if run:
+                    for x in code.loop(inner.stop, start=inner.start, step=run):
+                        self._inner_run(code, operands, y, x.at_most(inner.stop - run), run)
+                for number in code.loop(self.target.width - len(inner)):
+                    self._edge_pixel(code, operands, y, (number < inner.start).choose(number, number + len(inner)))
 
-    def _reduce(self, code: Code, operands: Operands, top: Int, left: Int, channels: list[Int]) -> list[Vector]:
+    def _inner_columns(self) -> range:
+        """Those of the target whose windows pass neither the left nor the right edge."""
+        size, (_, stride), margin = self.window
+        if size > LARGEST_UNROLLED:
+            return range(0)
+        return range(math.ceil(margin / stride), (self.source.width + margin - size) // stride + 1)
+
+    def _window_rows(self, code: Code, operands: Operands, top: Int, left: Int) -> Iterator[tuple[Int, Pointer]]:
+        """A loop over those rows of a window that lie in the source. It gives each one's first tap and first pixel."""
         source = self.source
-        size = self.window.size
-        totals = [Variable(self.start(code, operands.weights + channel)) for channel in channels]
+        for down in code.loop((source.height - top).at_most(self.window.size), start=(0 - top).at_least(0)):
+            yield down * self.window.size, operands.source + ((top + down) * source.width + left) * source.stride
 
-        def take_in(down: Int, across: Int) -> None:
-            pixel = operands.source + ((top + down) * source.width + left) * source.stride + across * source.stride
+    def _inner_run(self, code: Code, operands: Operands, y: Int, x: Int, run: int) -> None:
+        """Neighbouring results together, since their windows share pixels and weights."""
+        size, (_, stride), _ = self.window
+        for channel in code.loop(self.channels, step=self.lanes):
+            weights = operands.weights + channel
+            totals = [Variable(self.start(code, weights)) for _ in range(run)]
+            for first_tap, pixels in self._window_rows(code, operands, *self.window.corner(y, x)):
+                pixels += channel
+                for across in range(size):
+                    for number, total in enumerate(totals):
+                        value = (pixels + (number * stride + across) * self.source.stride).load(self.lanes)
+                        total.value = self.add(total.value, value, weights, first_tap + across)
+            first_pixel = y * self.target.width + x
+            for number, total in enumerate(totals):
+                self.finish(operands, total.value, first_pixel + number, channel)
+
+    def _edge_pixel(self, code: Code, operands: Operands, y: Int, x: Int) -> None:
+        """One result, from the part of its window that lies in the source."""
+        top, left = self.window.corner(y, x)
+        vectors = self.channels // self.lanes
+        together = max(count for count in range(1, MOST_VECTORS + 1) if vectors % count == 0) * self.lanes
+        for first in code.loop(self.channels, step=together):
+            channels = [first + offset for offset in range(0, together, self.lanes)]
+            totals = [Variable(self.start(code, operands.weights + channel)) for channel in channels]
+            for first_tap, pixels in self._window_rows(code, operands, top, left):
+                stop = (self.source.width - left).at_most(self.window.size)
+                for across in code.loop(stop, start=(0 - left).at_least(0)):
+                    for channel, total in zip(channels, totals):
+                        value = (pixels + across * self.source.stride + channel).load(self.lanes)
+                        total.value = self.add(total.value, value, operands.weights + channel, first_tap + across)
             for channel, total in zip(channels, totals):
-                value = (pixel + channel).load(self.lanes)
-                total.value = self.add(total.value, value, operands.weights + channel, down * size + across)
-
-        for down in code.loop((source.height - top).at_most(size), start=(0 - top).at_least(0)):
-            with code.either(left.in_range(max(source.width - size + 1, 0))) as (inside, at_the_edge):
-                with inside:
-                    for across in map(code.integer, range(size)) if size <= 5 else code.loop(size):
-                        take_in(down, across)
-                with at_the_edge:
-                    for across in code.loop((source.width - left).at_most(size), start=(0 - left).at_least(0)):
-                        take_in(down, across)
-        return [total.value for total in totals]
+                self.finish(operands, total.value, y * self.target.width + x, channel)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from darknet_py.inference.engines.native.product import Product, spaced
 POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated; these round less than the usual ±2
 FEWEST_CHANNELS = 16  # below it, the transforms cost what the products save
 WEIGHT_COST = 16  # multiplications that take as long as reading one weight from memory
-CACHED_WEIGHTS = 1 << 17  # floats that stay in the cache from one block to the next
+CACHED_WEIGHTS = 1 << 18  # floats that stay in the cache from one block to the next
 
 
 class Transforms(NamedTuple):
