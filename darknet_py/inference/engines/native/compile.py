@@ -1,5 +1,6 @@
 """From a plan to the files of a `Program`: a kernel for each step, and its weights in the order that it reads them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from darknet_py.inference.engines.native import winograd
+from darknet_py.inference.engines.native.code import WORD
 from darknet_py.inference.engines.native.direct import Convolution, Direct
 from darknet_py.inference.engines.native.kernel import Kernel, Window
 from darknet_py.inference.engines.native.machine import LINE, Machine, compile_ir, round_up
@@ -53,17 +55,15 @@ def sample_of(network: Network, plan: Plan) -> Sample:
 def write_program(plan: Plan, folder: Path) -> None:
     """Compile the layers of a folded network into files that `Program.load` reads."""
     steps = []
-    offset = 0
     with (folder / WEIGHTS).open("wb") as file:
         for operation in plan.operations:
             kernel = _kernel_for(operation, plan.machine)
             addend = operation.addend.address if operation.addend else 0
-            steps.append(Step(kernel, operation.source.address, operation.target.address, addend, offset))
-            weights = _weights_for(operation, kernel)
-            size = round_up(len(weights) + 1, LINE)  # never 0, since an empty file cannot be mapped
-            file.write(weights.numpy().data)
-            file.write(bytes((size - len(weights)) * weights.itemsize))
-            offset += size
+            steps.append(Step(kernel, operation.source.address, operation.target.address, addend, file.tell() // WORD))
+            for piece in _weights_for(operation, kernel):
+                file.write(piece.contiguous().numpy().data)
+            line = LINE * WORD
+            file.write(bytes(line - file.tell() % line))  # never nothing, since an empty file cannot be mapped
     (folder / CODE).write_bytes(compile_ir(write_ir(steps), plan.machine))
     scratch = round_up(max(step.kernel.scratch for step in steps) + 1, LINE)
     outputs = [_place(plan.outputs[index]) for index in plan.wanted]
@@ -96,13 +96,12 @@ def _kernel_for(operation: Operation, machine: Machine) -> Kernel:
     return Direct(*common, window, operation.pooled)
 
 
-def _weights_for(operation: Operation, kernel: Kernel) -> Tensor:
+def _weights_for(operation: Operation, kernel: Kernel) -> Iterator[Tensor]:
     layer = operation.layer
     if isinstance(layer, Convolutional):
         assert isinstance(kernel, Convolution | Depthwise)
-        return kernel.pack(F.hardshrink(layer.weight, NEGLIGIBLE), layer.bias)
-    if isinstance(layer, Reorg):  # the layer itself tells where each value comes from
+        yield from kernel.pack(F.hardshrink(layer.weight, NEGLIGIBLE), layer.bias)
+    elif isinstance(layer, Reorg):  # the layer itself tells where each value comes from
         channels, height, width, stride = kernel.source
         offsets = torch.arange(height * width * stride, dtype=torch.int32).view(1, height, width, stride)
-        return layer(offsets[..., :channels].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten()
-    return torch.empty(0)
+        yield layer(offsets[..., :channels].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)

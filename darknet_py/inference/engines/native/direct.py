@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -37,9 +36,15 @@ class Convolution(Kernel):
     def tasks(self) -> int:
         return self.product.blocks * self.product.panels
 
-    def pack(self, weight: Tensor, bias: Tensor) -> Tensor:
-        """The kernel's weights, from a layer's (filters, channels, size, size) and (filters,)."""
-        return torch.cat([F.pad(bias, (0, self._biases - len(bias))), self.product.pack(self.arrange(weight))])
+    def pack(self, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
+        """The kernel's weights, in pieces, from a layer's (filters, channels, size, size) and (filters,).
+
+        The biases come first, and then each panel as (places, depth, filters).
+        """
+        yield F.pad(bias, (0, self._biases - len(bias)))
+        filters = self.product.panel_filters
+        for part in weight.split(filters):
+            yield F.pad(self.arrange(part).permute(1, 2, 0), (0, filters - len(part)))
 
     @property
     def _biases(self) -> int:

@@ -99,10 +99,10 @@ class Maximum(Sliding):
 
 @dataclass(frozen=True)
 class Depthwise(Sliding):
-    def pack(self, weight: Tensor, bias: Tensor) -> Tensor:
+    def pack(self, weight: Tensor, bias: Tensor) -> Iterator[Tensor]:
         """The kernel's weights, from a layer's (channels, 1, size, size) and (channels,): the biases, then each tap."""
         rows = torch.cat([bias[None], weight.flatten(1).T])
-        return F.pad(rows, (0, self.channels - len(bias))).flatten()
+        yield F.pad(rows, (0, self.channels - len(bias)))
 
     def start(self, code: Code, weights: Pointer) -> Vector:
         return weights.load(self.lanes)

@@ -5,9 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch.nn.functional as F
-from torch import Tensor
-
 from darknet_py.inference.engines.native.code import Code, Int, Pointer, Variable, Vector
 from darknet_py.inference.engines.native.machine import LINE, Machine
 
@@ -98,11 +95,6 @@ class Product:
     def block_groups(self) -> int:
         """The most groups in a block."""
         return math.ceil(self.groups / self.blocks)
-
-    def pack(self, weights: Tensor) -> Tensor:
-        """Arrange (filters, places, depth) weights as they are read: (panels, places, depth, filters of a panel)."""
-        padded = F.pad(weights, (0, 0, 0, 0, 0, self.machine.padded(self.filters) - self.filters))
-        return padded.view(self.panels, self.panel_filters, -1, self.depth).permute(0, 2, 3, 1).flatten()
 
     def groups_of(self, code: Code, block: Int) -> Iterator[tuple[Int, Int]]:
         """A loop over a block's groups, which gives each one's number in the block and its first row.
