@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from darknet_py.network import Network
 
 Names = PathLike | Sequence[str] | None  # a names file, or the names themselves
-FitSource = Literal["asked", "cfg", "training", "official", "weights", "dialect"]
+FitSource = Literal["asked", "cfg", "training", "official", "weights", "dialect", "export"]
 OFFICIAL_REASON = "as Darknet runs this official model"
 
 
@@ -47,6 +47,10 @@ class ModelInfo:
         tree: The WordTree of its classes, if it has one.
         tile: The width of the tiles that it was trained on, or 0 if it was trained on whole images.
         output_shapes: The (channels, height, width) of each detection head, or of a classifier's output.
+        thresh: The score threshold that an exported pipeline holds.
+        nms: The NMS threshold that an exported pipeline holds.
+        tree_is_walked: Whether an exported graph has chosen each predictor's node of the WordTree already.
+        has_objectness: False for the exported files that give only scores. The best score stands in for it.
     """
 
     width: int
@@ -63,6 +67,10 @@ class ModelInfo:
     tree: Tree | None
     tile: int = 0
     output_shapes: Sequence[Sequence[int]] = field(default=(), compare=False)
+    thresh: float | None = None
+    nms: float | None = None
+    tree_is_walked: bool = False
+    has_objectness: bool = True
 
     def with_fit(self, fit: Fit | None) -> "ModelInfo":
         """Return a copy with the fit that the user asked for, or this one if `fit` is None."""

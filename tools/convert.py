@@ -1,4 +1,4 @@
-"""Convert a Darknet model to ONNX: `python tools/convert.py CFG WEIGHTS OUT.onnx`. It is `darknet-py export`."""
+"""Convert a model to ONNX, LiteRT or ncnn: `python tools/convert.py CFG WEIGHTS OUT`. It is `darknet-py export`."""
 
 import sys
 

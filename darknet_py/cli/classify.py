@@ -40,7 +40,7 @@ def classify(words: tuple[str, ...], top: int, **model: Any) -> None:
 
 @options.command("classifier predict flowers.data flowers.cfg backup/flowers.weights rose.jpg")
 @click.argument("data")
-@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [SOURCE]...")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
 @classify_options
 def classifier_predict(data: str, words: tuple[str, ...], top: int, **model: Any) -> None:
     """Name the likeliest classes, with the names and `top` of a .data file."""

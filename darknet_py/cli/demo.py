@@ -27,7 +27,7 @@ DARKNETS_AVERAGE = 3  # frames
     "detector demo obj.data obj.cfg obj.weights rtsp://camera.local/stream --track --csv seen.csv",
 )
 @click.argument("data")
-@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [VIDEO]")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [VIDEO]")
 @click.option("-c", "camera", type=click.IntRange(0), default=0, show_default=True, help="The camera, without a VIDEO.")
 @click.option("-w", "width", type=click.IntRange(0), default=0, help="The width to ask that camera for.")
 @click.option("-h", "height", type=click.IntRange(0), default=0, help="The height to ask it for.")
@@ -98,6 +98,7 @@ def detector_demo(
     averages = not (keywords["tile"] or keywords["track"] or keywords["line"])
     detector = Detector(cfg, weights, **options.names_from(read_data(data), flags))
     dialect = detector.dialect
+    thresh, nms = detector.thresholds(thresh, nms, usual=(dialect.test_thresh, dialect.demo_nms))
 
     with running() as run:
         count = run.add_output(detect.to_counts())  # opened first, so that it has the last word
@@ -127,7 +128,7 @@ def detector_demo(
         stream = partial(
             detector.stream,
             thresh=thresh,
-            nms=dialect.demo_nms if nms is None else nms,
+            nms=nms,
             by_objectness=dialect.demo_nms_by_objectness,
             average=avgframes or (DARKNETS_AVERAGE if averages else 1),
             on_error=run.report,

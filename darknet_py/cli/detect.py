@@ -80,11 +80,13 @@ detect_options = options.together(
 
 
 def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
-    """CFG, WEIGHTS and the sources, where an official model's name needs no WEIGHTS."""
+    """CFG, WEIGHTS and the sources, where an official model's name or an exported file needs no WEIGHTS."""
+    from darknet_py.export.files import is_exported
     from darknet_py.official import model_name
 
     cfg, *rest = words
-    if not rest or (model_name(cfg) and Path(rest[0]).suffix not in (".weights", ".backup")):
+    stands_alone = is_exported(cfg) or model_name(cfg)
+    if not rest or (stands_alone and Path(rest[0]).suffix not in (".weights", ".backup")):
         return cfg, None, rest
     return cfg, rest[0], rest[1:]
 
@@ -142,8 +144,7 @@ def _detect(
     draw = take_drawing_flags(flags)
     detector = Detector(cfg, weights, **flags)
     dialect = detector.dialect
-    thresh = default_thresh(dialect) if thresh is None else thresh
-    nms = default_nms if nms is None else nms
+    thresh, nms = detector.thresholds(thresh, nms, usual=(default_thresh(dialect), default_nms))
 
     with running() as run:
         count = run.add_output(to_counts())  # opened first, so that it has the last word
@@ -171,6 +172,7 @@ def _detect(
     "detect yolov2-tiny photo.jpg",
     "detect yolov2.cfg yolov2.weights photos/ --names coco.names -out result.json",
     "detect obj.cfg obj.weights 'frames/*.png' -thresh 0.4 --csv boxes.csv --no-pictures",
+    "detect model.tflite photos/",
     "detect yolov4-tiny street.mp4 --classes car,bus --line 0,400,1280,400",
 )
 @click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
@@ -185,7 +187,7 @@ def detect(words: tuple[str, ...], **flags: Any) -> None:
     "detector test obj.data obj.cfg obj.weights -ext_output -dont_show -out result.json < list.txt",
 )
 @click.argument("data")
-@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [SOURCE]...")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
 @detect_options
 def detector_test(data: str, words: tuple[str, ...], **flags: Any) -> None:
     """Find objects, with the names of a .data file."""
@@ -196,7 +198,7 @@ def detector_test(data: str, words: tuple[str, ...], **flags: Any) -> None:
 
 
 @options.command("yolo test cfg/yolov1-tiny.cfg yolov1-tiny.weights dog.jpg")
-@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS [SOURCE]...")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL) [SOURCE]...")
 @click.option("--data", default="cfg/voc.data", show_default=True, help="What Darknet has compiled in.")
 @detect_options
 def yolo_test(words: tuple[str, ...], data: str, **flags: Any) -> None:

@@ -251,7 +251,7 @@ names_option = click.option("--names", metavar="FILE", help="Class names, one a 
 model_options = together(
     names_option,
     fit_options,
-    click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), default="fp32", show_default=True),
+    click.option("--precision", type=click.Choice(["fp32", "bf16", "fp16", "int8"]), help="[default: fp32]"),
     click.option("--calibration", metavar="SOURCE", help="Typical images, for int8."),
     click.option("--engine", type=click.Choice(["openvino", "torch"]), help="[default: the fastest on the device]"),
     click.option(

@@ -46,6 +46,7 @@ def _sizes(ctx: click.Context, param: click.Parameter, text: str | None) -> list
 
 @command(
     "detector map obj.data obj.cfg obj.weights --report report",
+    "detector map obj.data model.tflite",
     "detector map cfg/voc.data yolov2-voc --sizes 288,352,416,480,544",
     "detector map cfg/voc.data yolov2-voc -points 11 --charts results",
     "detector map cfg/coco.data yolov2 --coco --annotations instances_val2017.json",

@@ -12,6 +12,7 @@ from darknet_py.cli import options
 from darknet_py.cli.detect import DEFAULT_NMS, selecting_options, split_model
 
 PORT = click.IntRange(0, 65535)
+DEFAULT_THRESH = 0.4
 MILLION = 1_000_000
 
 listen_options = options.together(
@@ -35,11 +36,11 @@ def stream_port_option(flag: str, help: str) -> options.Decorator:
     "serve yolov4-tiny",
     "serve obj.cfg obj.weights --names obj.names --host 0.0.0.0 --api-key SECRET",
 )
-@click.argument("words", nargs=-1, required=True, metavar="CFG WEIGHTS")
+@click.argument("words", nargs=-1, required=True, metavar="(CFG WEIGHTS | MODEL)")
 @click.option("--port", type=PORT, default=5000, show_default=True, help="0 picks a free one.")
 @listen_options
-@click.option("-thresh", type=options.SHARE, default=0.4, show_default=True, help="If min_confidence is not sent.")
-@click.option("--nms", type=options.SHARE, default=DEFAULT_NMS, show_default=True, help="Suppress overlaps above this.")
+@click.option("-thresh", type=options.SHARE, help=f"If min_confidence is not sent [default: {DEFAULT_THRESH}].")
+@click.option("--nms", type=options.SHARE, help=f"Suppress overlaps above this [default: {DEFAULT_NMS}].")
 @selecting_options
 @click.option("--max-detections", type=click.IntRange(1), metavar="N", help="Report only an image's N best.")
 @click.option("--max-megabytes", type=click.IntRange(1), default=20, show_default=True, help="Of one request.")
@@ -51,8 +52,8 @@ def serve(
     port: int,
     host: str,
     api_key: str | None,
-    thresh: float,
-    nms: float,
+    thresh: float | None,
+    nms: float | None,
     classes: list[str] | None,
     agnostic: bool,
     tile: bool | int,
@@ -70,6 +71,7 @@ def serve(
     if extra:
         raise click.UsageError(f"serve takes only a model, not '{extra[0]}'. Its clients send the images.")
     detector = Detector(cfg, weights, **model)
+    thresh, nms = detector.thresholds(thresh, nms, usual=(DEFAULT_THRESH, DEFAULT_NMS))
     app = create_app(
         detector,
         api_key=api_key,

@@ -1,4 +1,4 @@
-"""A network as an ONNX graph."""
+"""A network as an ONNX, LiteRT or ncnn file."""
 
 from typing import TYPE_CHECKING
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from darknet_py.export.runtime import Arrays
 from darknet_py.heads import Softmax
 from darknet_py.images.io import Size
 from darknet_py.images.resize import fit_image
@@ -15,7 +17,6 @@ from darknet_py.network import Network
 from darknet_py.ops.nms import Nms, select
 from darknet_py.ops.resize import fit_images, unfit_boxes
 
-Arrays = dict[str, np.ndarray]
 Axis = int | str  # a length, or the name of one that varies
 DEFAULT_NMS = 0.45
 
@@ -24,6 +25,7 @@ DEFAULT_NMS = 0.45
 class Decoded:
     """From fitted images to boxes and scores, or to a classifier's probabilities."""
 
+    name: ClassVar[str] = "decoded"
     network: Network
     info: ModelInfo
     classes: int  # those that have a name
@@ -55,13 +57,13 @@ class Decoded:
 
     @property
     def check_outputs(self) -> list[str]:
-        """The names of further outputs, which the graph has only until it is checked."""
-        return []
+        """The names of further tensors, which the check and `Detector` read. An ONNX file does not declare them."""
+        return ["objectness"] if self.info.detects and not self.info.tree else []
 
     def output_shapes(self, results: Sequence[Arrays]) -> dict[str, list[Axis]]:
         """Return each output's shape. An axis varies if it differs between the first and the last of `results`."""
         shapes: dict[str, list[Axis]] = {}
-        for name in self.outputs:
+        for name in results[0]:
             first = results[0][name].shape[1:]
             last = results[-1][name].shape[1:]
             if not self.info.detects:
@@ -79,24 +81,62 @@ class Decoded:
         return np.ascontiguousarray(fitted.transpose(0, 3, 1, 2)) / 255
 
     def forward(self, images: Tensor) -> Sequence[Tensor]:
-        """Compute the outputs from (N, C, H, W) fitted images."""
+        """Compute the outputs, and then the check outputs, from (N, C, H, W) fitted images."""
         if not self.info.detects:
             return [self._named_classes(self.network.classify(images))]
         boxes, scores, objectness = self.network.decode(images)
-        if self.info.tree:
-            return [boxes, self._named_classes(scores), objectness]
-        return [boxes, self._named_classes(scores)]
+        return [boxes, self._named_classes(scores), objectness]
 
     def expected(self, images: Sequence[np.ndarray], size: Size) -> dict[str, Tensor]:
         """Run the network, as it is now, on BGR images. Returns the tensors that the check compares, by name."""
-        return dict(zip(self.outputs, self.forward(torch.from_numpy(self.prepare(images, size)))))
+        return dict(zip(self.outputs + self.check_outputs, self.forward(torch.from_numpy(self.prepare(images, size)))))
+
+    def decoded(self, results: Arrays, size: Size) -> Arrays:
+        """Return the boxes and scores, or the probabilities, that the graph's results at that size stand for."""
+        return results
 
     def _named_classes(self, scores: Tensor) -> Tensor:
         return scores if self.classes == self.info.classes else scores[..., : self.classes]
 
 
+class TreeLogits(Decoded):
+    """From fitted images to boxes and a WordTree's logits. The formats of phones cannot walk down a tree."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return ["boxes", "logits", "objectness"]
+
+    def forward(self, images: Tensor) -> Sequence[Tensor]:
+        return self.network.predict(images)
+
+    def decoded(self, results: Arrays, size: Size) -> Arrays:
+        return {"boxes": results["boxes"], "scores": results["objectness"][..., None]}
+
+
 class Raw(Decoded):
     """From fitted images to what each head receives: for a classifier, the input of its softmax."""
+
+    name = "raw"
+
+    @property
+    def check_outputs(self) -> list[str]:
+        return []
+
+    def decoded(self, results: Arrays, size: Size) -> Arrays:
+        inputs = [torch.from_numpy(results[name]) for name in self.outputs]
+        if self.info.detects:
+            parts = [head.decode(x, size) for head, x in zip(self.network.box_heads, inputs)]
+            boxes = torch.cat([part.boxes for part in parts], 1)
+            scores = torch.cat([part.scores.amax(-1, keepdim=True) for part in parts], 1)
+            return {"boxes": boxes.numpy(), "scores": scores.numpy()}
+        last = self.network.output
+        if not isinstance(last, Softmax):
+            return results
+        return {
+            "probabilities": last.probabilities(inputs[0].reshape(len(inputs[0]), last.shape.channels, -1, 1))
+            .flatten(1)
+            .numpy()
+        }
 
     @property
     def outputs(self) -> list[str]:
@@ -116,6 +156,7 @@ class Raw(Decoded):
 class Pipeline(Decoded):
     """From one 8-bit BGR image of any size to what `Detector` finds in it, or to a classifier's probabilities."""
 
+    name: ClassVar[str] = "pipeline"
     thresh: float = 0.25
     nms: float = DEFAULT_NMS
 
@@ -133,7 +174,7 @@ class Pipeline(Decoded):
 
     @property
     def check_outputs(self) -> list[str]:
-        return super().outputs if self.info.detects else []
+        return ["boxes", "scores", "objectness"] if self.info.detects else []
 
     @property
     def suppresses(self) -> bool:

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import onnx
 import torch
@@ -48,6 +49,15 @@ def trace(
         return torch.export.export(_Module(function, owner).eval(), (example,), dynamic_shapes=(axes,), strict=False)
 
 
+def to_core_aten(program: torch.export.ExportedProgram, kept: Collection[Any]) -> torch.export.ExportedProgram:
+    """Decompose a traced function into torch's small core of operators, and those in `kept`."""
+    table = torch.export.default_decompositions()
+    for operator in kept:
+        table.pop(operator, None)
+    with _exporting, _without_torchs_own_remarks():
+        return program.run_decompositions(table)
+
+
 def to_onnx(
     program: torch.export.ExportedProgram,
     input_name: str,
@@ -68,11 +78,11 @@ def to_onnx(
     assert translated is not None
     model = translated.model_proto
     model.ir_version = IR_VERSION
-    _strip(model.graph)
+    strip(model.graph)
     return model
 
 
-def _strip(graph: onnx.GraphProto) -> None:
+def strip(graph: onnx.GraphProto) -> None:
     """Drop the exporter's notes: stack traces with this machine's paths, and types that a rewrite would outdate."""
     del graph.value_info[:]
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
@@ -80,7 +90,7 @@ def _strip(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _strip(attribute.g)
+                strip(attribute.g)
 
 
 @contextmanager

@@ -2,13 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
-import onnx
-
-from darknet_py.export.forms import Axis, Decoded, Pipeline, Raw
-from darknet_py.heads import BoxHead
+from darknet_py.export.forms import Decoded, Pipeline, Raw
+from darknet_py.heads import BoxHead, Softmax
 
 DECODING_KEYS = (
     "classes",
@@ -21,34 +18,22 @@ DECODING_KEYS = (
     "softmax",
     "side",
     "sqrt",
+    "classfix",
 )
 
 
-def declare(model: onnx.ModelProto, shapes: dict[str, list[Axis]], facts: dict[str, str]) -> None:
-    """Write the shapes and the facts into a model. Outputs that have no shape here are dropped."""
-    for tensors in (model.graph.input, model.graph.output):
-        declared = [
-            onnx.helper.make_tensor_value_info(tensor.name, tensor.type.tensor_type.elem_type, shapes[tensor.name])
-            for tensor in tensors
-            if tensor.name in shapes
-        ]
-        del tensors[:]
-        tensors.extend(declared)
-    model.producer_name = "darknet-py"
-    model.producer_version = version("darknet-py")
-    onnx.helper.set_model_props(model, facts)
-
-
-def metadata(form: Decoded, names: Sequence[str], precision: str) -> dict[str, str]:
+def metadata(form: Decoded, names: Sequence[str], outputs: Sequence[str], precision: str) -> dict[str, str]:
     """Return the file's metadata. ONNX stores only text, so each value that is not a string is written as JSON."""
     info = form.info
     colours = "RGB" if info.channels == 3 else "grey"
     facts: dict[str, Any] = {
         "task": "detect" if info.detects else "classify",
-        "form": type(form).__name__.lower(),
+        "form": form.name,
         "input": "BGR, 0 to 255" if isinstance(form, Pipeline) else f"{colours}, 0 to 1",
+        "outputs": list(outputs),
         "names": list(names),
         "fit": info.fit,
+        "fit_source": info.fit_source,
         "width": info.width,
         "height": info.height,
         "channels": info.channels,
@@ -57,12 +42,16 @@ def metadata(form: Decoded, names: Sequence[str], precision: str) -> dict[str, s
     }
     if info.detects:
         facts["nms_beta"] = info.nms_beta
+        facts["tile"] = info.tile
     if info.tree:
         facts["parents"] = info.tree.parents
+        facts["nodes"] = info.tree.names
     if isinstance(form, Pipeline) and info.detects:
         facts |= {"thresh": form.thresh, "nms": form.nms}
     if isinstance(form, Raw):
         facts["heads"] = [_decoding(head) for head in form.network.box_heads]
+    if isinstance(form, Raw) and not info.detects:
+        facts["softmax"] = _softmax(form)
     return {key: fact if isinstance(fact, str) else json.dumps(fact, ensure_ascii=False) for key, fact in facts.items()}
 
 
@@ -70,3 +59,17 @@ def _decoding(head: BoxHead) -> dict[str, Any]:
     """Return what a program needs in order to decode this head's input by itself."""
     options = {key: value for key, value in vars(head.options).items() if key in DECODING_KEYS}
     return {"section": head.section.name} | options
+
+
+def _softmax(form: Raw) -> dict[str, Any] | None:
+    """Return how a classifier's logits become probabilities, or None if they are its result as they are."""
+    last = form.network.output
+    if not isinstance(last, Softmax):
+        return None
+    options = last.options
+    return {
+        "shape": last.shape,
+        "groups": options.groups,
+        "temperature": options.temperature,
+        "spatial": options.spatial,
+    }

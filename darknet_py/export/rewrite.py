@@ -23,7 +23,7 @@ def tidy(model: onnx.ModelProto) -> None:
             weights[node.output[0]] = graph.initializer[-1]
         else:
             nodes.append(node)
-    _set_nodes(graph, nodes)
+    set_nodes(graph, nodes)
 
 
 def to_float16(model: onnx.ModelProto) -> None:
@@ -52,12 +52,12 @@ def to_float16(model: onnx.ModelProto) -> None:
         computed_in_half.add(name)
         nodes.append(node)
         nodes.append(helper.make_node("Cast", [halves[name]], [name], to=TensorProto.FLOAT))  # dropped if unused
-    _set_nodes(model.graph, nodes)
+    set_nodes(model.graph, nodes)
     with np.errstate(over="ignore"):  # the check finds what overflows
         tidy(model)
 
 
-def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
+def set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     """Replace a graph's nodes by those of `nodes` that lead to an output, and drop the weights that none reads."""
     needed = {output.name for output in graph.output}
     kept = []

@@ -25,6 +25,8 @@ from darknet_py.notices import notice
 if TYPE_CHECKING:
     from darknet_py.inference.engines.pytorch import TorchEngine
 
+DEFAULT_NMS = 0.45
+DEFAULT_HIER = 0.5
 TILED_IMAGES_AT_ONCE = 2  # one's tiles fill the cores, while the next is decoded
 
 
@@ -50,8 +52,8 @@ class Detector(Model):
         self,
         image: Image,
         thresh: float | None = None,
-        nms: float = 0.45,
-        hier: float = 0.5,
+        nms: float | None = None,
+        hier: float = DEFAULT_HIER,
         *,
         classes: Wanted = None,
         agnostic: bool = False,
@@ -65,8 +67,10 @@ class Detector(Model):
 
         Args:
             image: A path, a file's bytes, an (H, W, 3) BGR array as OpenCV gives, or a PIL image.
-            thresh: A score must be above this. By default it is 0.5 in pjreddie's dialect and 0.25 in AlexeyAB's.
+            thresh: A score must be above this. By default it is 0.5 in pjreddie's dialect and 0.25 in AlexeyAB's,
+                or else an exported pipeline's own.
             nms: A box is dropped if a better one of its class overlaps it by more than this. 0 keeps every box.
+                By default it is 0.45, or else an exported pipeline's own.
             hier: The walk down a WordTree stops where the probability falls to this.
             classes: Report only these classes, given as names or numbers. In a WordTree, those below them count too.
             agnostic: Let a box suppress worse ones of any class, so that one object is not both a car and a truck.
@@ -88,8 +92,8 @@ class Detector(Model):
         self,
         source: Source,
         thresh: float | None = None,
-        nms: float = 0.45,
-        hier: float = 0.5,
+        nms: float | None = None,
+        hier: float = DEFAULT_HIER,
         *,
         classes: Wanted = None,
         agnostic: bool = False,
@@ -139,6 +143,14 @@ class Detector(Model):
             settings = replace(settings, selection=replace(settings.selection, thresh=min(thresh, tracking.FAINT)))
         return tracking.tracked(self._stream(settings, source, average, on_error), thresh, counting_line)
 
+    def thresholds(self, thresh: float | None, nms: float | None, usual: tuple[float, float]) -> tuple[float, float]:
+        """Return the score and NMS thresholds: those given, or else an exported pipeline's, or else the `usual`."""
+        if thresh is None:
+            thresh = usual[0] if self.info.thresh is None else self.info.thresh
+        if nms is None:
+            nms = usual[1] if self.info.nms is None else self.info.nms
+        return thresh, nms
+
     def _stream(self, settings: _Settings, source: Source, average: int, on_error: OnError) -> Iterator[Detections]:
         if average <= 1:
             workers = min(TILED_IMAGES_AT_ONCE, self._threads or TILED_IMAGES_AT_ONCE) if settings.tile else None
@@ -149,7 +161,7 @@ class Detector(Model):
     def _settings(
         self,
         thresh: float | None,
-        nms: float,
+        nms: float | None,
         hier: float,
         classes: Wanted,
         agnostic: bool,
@@ -162,7 +174,12 @@ class Detector(Model):
         tiling.check_tile(tile)
         if self.info.tile and isinstance(tile, bool):  # it has never seen objects at the scale of a whole image
             tile = self.info.tile
-        thresh = self.dialect.test_thresh if thresh is None else thresh
+        thresh, nms = self.thresholds(thresh, nms, usual=(self.dialect.test_thresh, DEFAULT_NMS))
+        if self.info.tree_is_walked and (hier != DEFAULT_HIER or class_map is not None):
+            raise DarknetError(
+                f"{self.cfg}: this file has walked its WordTree already, with hier at {DEFAULT_HIER}. "
+                "For another hier, or a map of classes, export it with --raw."
+            )
         names = self._reported_names(class_map, names)
         tree = self.info.tree if class_map is None else None
         wanted = None if classes is None else class_ids(classes, names, tree)

@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from darknet_py import official
 from darknet_py._utils.addresses import public_name
 from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, Dialect, DialectName, Fit
 from darknet_py.errors import DarknetError
+from darknet_py.export.files import is_exported
 from darknet_py.formats.cfg import Overrides
-from darknet_py.formats.paths import locate
+from darknet_py.formats.paths import find, locate
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.images.io import Size, as_image
 from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines.base import Engine, EngineName, EngineSpec, Precision
 from darknet_py.inference.engines.choice import load_engine
+from darknet_py.inference.engines.exported import ExportedSpec
 from darknet_py.inference.pipeline import Process, run_batches
 from darknet_py.inference.sources import Image, Item, Source, is_one_image, is_stream, items
 from darknet_py.inference.threads import fork_safe, thread_limit
@@ -59,17 +62,17 @@ class RawOutput(NamedTuple):
 
 
 class Model:
-    """A cfg with its weights, or an official model, ready to run.
+    """A cfg with its weights, an official model or an exported file, ready to run.
 
     Any thread may call it. It works in a forked child, and can be pickled, weights and all.
 
     Args:
-        cfg: A cfg file, or an official model's name.
-        weights: A weights file. An official model needs none.
+        cfg: A cfg file, an official model's name, or a .onnx, .tflite or .param file that `export` wrote.
+        weights: A weights file, for a cfg.
         names: A names file, or the names. By default they are the official model's, those of a .names file with the
             cfg's stem, or else the class numbers. Only named classes are reported.
         device: "cpu", "cuda", "cuda:N" or "mps". By default, the best there is.
-        precision: The arithmetic. One that the hardware lacks is an error.
+        precision: The arithmetic: "fp32" by default, or an exported file's. One that the hardware lacks is an error.
         calibration: Typical images, which "int8" needs.
         engine: By default OpenVINO on a CPU, and PyTorch on any other device.
         fit: How an image is brought to the network's size. By default, as the network was trained.
@@ -85,6 +88,7 @@ class Model:
 
     detects: ClassVar[bool]
     _loaded_from: tuple[EngineSpec, str | None, EngineName | None] | None = None  # the arguments of `load_engine`
+    _exported: ExportedSpec | None = None
 
     @fork_safe
     def __init__(
@@ -94,7 +98,7 @@ class Model:
         names: Names = None,
         *,
         device: str | None = None,
-        precision: Precision = "fp32",
+        precision: Precision | None = None,
         calibration: Source | None = None,
         engine: EngineName | None = None,
         fit: Fit | None = None,
@@ -104,8 +108,25 @@ class Model:
     ) -> None:
         fit = fit_named(fit, self.detects) if fit else None
         threads = thread_limit(threads)
+        if is_exported(cfg):
+            if weights is not None:
+                raise DarknetError(f"{cfg}: an exported file brings its own weights. Leave out {weights}.")
+            if calibration is not None:
+                raise DarknetError(f"{cfg}: int8 is calibrated by `export --images`. Leave out --calibration.")
+            if isinstance(names, str | os.PathLike):
+                names = official.find_file(names)
+            path = find(cfg)
+            self._exported = ExportedSpec(
+                path, names, device, precision, engine, fit, dialect, overrides or {}, threads
+            )
+            info, exported_engine, reported = self._exported.load()
+            self._check_kind(info, path)
+            self._set_up(path, info, exported_engine, reported, threads)
+            log.info(repr(self))
+            return
+
         model = ModelSpec.resolve(cfg, weights, names=names, fit=fit, dialect=dialect, overrides=overrides)
-        spec = EngineSpec(model, precision, calibration, threads)
+        spec = EngineSpec(model, precision or "fp32", calibration, threads)
         info, runner = load_engine(spec, device, engine)
         if not isinstance(calibration, Iterator):  # which is used up now, and cannot be pickled
             self._loaded_from = (spec, device, engine)
@@ -152,18 +173,22 @@ class Model:
         Returns:
             A model with the same names, fit, device and precision.
         """
+        twin = copy.copy(self)
+        twin.info = replace(self.info, width=width, height=height)
+        size = {"net.width": width, "net.height": height}
+        if self._exported:
+            _, twin.engine, _ = replace(self._exported, names=None, overrides=size).load()
+            return twin
         if not self._loaded_from:
             raise DarknetError(
                 f"{self.cfg}: this model cannot be loaded at another size. "
                 "Make it from a cfg and weights, with any calibration images in a folder or a list."
             )
         spec, device, engine = self._loaded_from
-        overrides = {**spec.model.overrides, "net.width": width, "net.height": height}
+        overrides = {**spec.model.overrides, **size}
         spec = replace(spec, model=replace(spec.model, overrides=overrides))
-        twin = copy.copy(self)
         twin._loaded_from = (spec, device, engine)
         _, twin.engine = load_engine(spec, device, engine)
-        twin.info = replace(self.info, width=width, height=height)
         return twin
 
     @classmethod

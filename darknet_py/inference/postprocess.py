@@ -111,6 +111,9 @@ def _candidates(
     scores: np.ndarray, objectness: np.ndarray, info: ModelInfo, selection: Selection
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The predictor, class and score of everything above the threshold."""
+    if info.tree_is_walked:
+        passes = objectness > selection.thresh
+        return _above(scores[:, : selection.classes] * passes[:, None], selection.thresh)
     if info.tree:
         return _tree_candidates(scores, objectness, info, selection)
     if selection.class_map is None:

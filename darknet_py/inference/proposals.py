@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from darknet_py.dialect import Fit
+from darknet_py.errors import DarknetError
 from darknet_py.images.io import Size
 from darknet_py.inference.detector import Detector
 from darknet_py.inference.model import RawOutput
@@ -19,9 +20,13 @@ def proposals(
     predictions: Sequence[np.ndarray], info: ModelInfo, fit: Fit, size: Size, thresh: float, nms: float = 0
 ) -> Boxes:
     """Like `postprocess`, but with one class, whose score is the objectness, and with plain NMS."""
+    if not info.has_objectness:
+        raise DarknetError("This exported file gives no objectness. Export it again, with this version of darknet-py.")
     centres, _, objectness = predictions
     one_class = centres, objectness[:, None], objectness
-    return postprocess(one_class, replace(info, tree=None, nms_beta=None), fit, size, Selection(thresh, nms))
+    return postprocess(
+        one_class, replace(info, tree=None, tree_is_walked=False, nms_beta=None), fit, size, Selection(thresh, nms)
+    )
 
 
 def stream_proposals(detector: Detector, source: Source, thresh: float, nms: float) -> Iterator[Detections]:

@@ -15,31 +15,18 @@ import pytest
 import torch
 
 from darknet_py import DarknetError, Detector, Network, official
-from darknet_py.export import export, exporter
+from darknet_py.export import export, onnx_writer
 from darknet_py.export.graph import to_onnx, trace
 from darknet_py.images.io import read_image, write_image
 from darknet_py.images.resize import fit_image
 from darknet_py.layers.pooling import MaxPool
 from darknet_py.ops.resize import fit_images
 from support.helpers import model_files, run, write, write_cfg
+from support.layer_kinds import BODY, YOLO, files_of, noise, small
 from support.onnx_runtimes import RUNTIMES, in_onnxruntime, in_openvino, metadata_of, needs_opencv_5, random_weights
 
 ROOT = Path(__file__).resolve().parents[2]
-BODY = (
-    "[convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=leaky [maxpool] size=2 stride=2 "
-    "[convolutional] filters=8 groups=8 size=3 pad=1 activation=leaky "
-    "[convolutional] filters=16 size=1 activation=linear "
-)
-YOLO = "[yolo] classes=3 num=2 anchors=6,8,12,7 "
-
-
-def small(words=BODY + YOLO, **keys):
-    cfg = write_cfg(words, **keys)
-    return cfg, random_weights(cfg)
-
-
-def noise(*shape):
-    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+TREE = "[region] classes=3 num=2 anchors=2,3,4,2 softmax=1 tree=three.tree"
 
 
 def both(path):
@@ -61,7 +48,8 @@ def test_command_writes_a_described_file_and_prints_the_difference(capfd, recwar
     assert b".py" not in Path("out/model.onnx").read_bytes()  # torch notes each node's source file
 
 
-def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
+@pytest.mark.parametrize("suffix", ["onnx", "tflite", pytest.param("param", marks=pytest.mark.slow)])
+def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path, suffix):
     """Nothing opens a socket or writes to the home folder, though `CI` and the opt-outs are unset."""
     files, home = small(), tmp_path / "home"
     home.mkdir()
@@ -74,12 +62,12 @@ def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path):
         "finally:\n    print(sorted(name for name in sys.modules if name.startswith('openvino_telemetry')))\n",
     )
     env = {k: v for k, v in os.environ.items() if k != "CI" and "TELEMETRY" not in k} | {"HOME": str(home)}
-    command = [sys.executable, "watch.py", ROOT / "tools/convert.py", *files, "a.onnx"]
+    command = [sys.executable, "watch.py", ROOT / "tools/convert.py", *files, f"a.{suffix}"]
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert "SOCKET" not in result.stdout and result.stdout.endswith("[]\n") and not result.stderr
     assert not list(home.iterdir())
-    run("export", *files, "b.onnx")
-    assert Path("a.onnx").read_bytes() == Path("b.onnx").read_bytes()
+    run("export", *files, f"b.{suffix}")
+    assert Path(f"a.{suffix}").read_bytes() == Path(f"b.{suffix}").read_bytes()
 
 
 def test_runtimes_load_without_torch():
@@ -118,8 +106,11 @@ def test_a_layer_of_ones_own_is_exported_and_compiled():
     script = gain + (
         "from darknet_py import Detector, Network\n"
         "from darknet_py.export import export\n"
-        "Network.from_cfg('net.cfg').save_weights('net.weights')\n"
-        "print(export('net.cfg', 'net.weights', 'model.onnx').differences['scores'] < 1e-5)\n"
+        "network = Network.from_cfg('net.cfg')\n"
+        "network.layers[0].variance.fill_(1)\n"
+        "network.save_weights('net.weights')\n"
+        "files = [export('net.cfg', 'net.weights', name) for name in ('m.onnx', 'm.tflite', 'm.param')]\n"
+        "print(all(file.differences['scores'] < 1e-5 for file in files))\n"
         "print(Detector('net.cfg', 'net.weights', device='cpu').engine.name)\n"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["True", "OpenVINO"]
@@ -157,11 +148,11 @@ def test_fit_is_darknets_eagerly_and_traced(fit, channels):
 @pytest.mark.parametrize(
     ("head", "nms", "dialect"),
     [
-        (YOLO, 0.45, None),
-        (YOLO, 0, None),
+        pytest.param(YOLO, 0.45, None, marks=pytest.mark.slow),
+        pytest.param(YOLO, 0, None, marks=pytest.mark.slow),
         (YOLO + "nms_kind=diounms beta_nms=0.9", 0.3, None),
-        ("[region] classes=3 num=2 anchors=2,3,4,2 softmax=1 tree=three.tree", 0.45, "pjreddie"),
-        ("[region] classes=3 num=2 anchors=2,3,4,2 softmax=1 tree=three.tree", 0.45, "alexeyab"),
+        pytest.param(TREE, 0.45, "pjreddie", marks=pytest.mark.slow),
+        pytest.param(TREE, 0.45, "alexeyab", marks=pytest.mark.slow),
     ],
 )
 def test_pipeline_finds_what_detector_finds_with_no_cap(head, nms, dialect):
@@ -190,7 +181,7 @@ def test_pipeline_may_find_nothing():
         assert runtime(black)["xyxy"].shape == (0, 4)
 
 
-@pytest.mark.parametrize("pipeline", [False, True])
+@pytest.mark.parametrize("pipeline", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_onnx_runtime_checks_the_file_where_there_is_no_openvino(monkeypatch, pipeline):
     monkeypatch.setitem(sys.modules, "openvino", None)
     monkeypatch.setitem(sys.modules, "darknet_py._utils.runtimes", None)
@@ -224,6 +215,7 @@ def test_smaller_precisions(precision, stored, tolerance):
         assert scores.dtype == np.float32 and np.quantile(np.abs(scores - expected), 0.99) < tolerance
 
 
+@pytest.mark.slow
 def test_int8_pipeline_finds_the_dog(shared):
     files, photos = model_files(shared, "mobilenet-nano-voc"), shared / "data/photos"
     export(*files, "model.onnx", pipeline=True, thresh=0.5, precision="int8", images=photos)
@@ -236,15 +228,33 @@ def test_a_wrong_graph_is_refused_and_the_old_file_kept(monkeypatch):
     def spoil(model):
         next(node for node in model.graph.node if node.op_type == "LeakyRelu").attribute[0].f = 0.11
 
-    monkeypatch.setattr(exporter, "tidy", spoil)
+    monkeypatch.setattr(onnx_writer, "tidy", spoil)
     write("out/model.onnx", "old")
     with pytest.raises(DarknetError, match=r"net.cfg: the fp32 graph differs .* boxes, by up to"):
         export(*small(), "out/model.onnx")
     assert [path.read_text() for path in Path("out").iterdir()] == ["old"]
 
 
+@pytest.mark.parametrize(("kind", "opset"), [("activations", 11), ("crop", 12), ("yolov1", 13), ("gaussian", 21)])
+def test_other_opsets(kind, opset):
+    files, x = files_of(kind), noise(2, 3, 32, 32) / np.float32(255)
+    run("export", *files, "model.onnx", "--opset", opset)
+    onnx.checker.check_model("model.onnx", full_check=True)
+    assert [entry.version for entry in onnx.load("model.onnx").opset_import] == [opset]
+    expected = Network.from_cfg(*files).fold().predict(torch.from_numpy(x))
+    for found, values in zip(in_onnxruntime("model.onnx")(x).values(), expected):
+        np.testing.assert_allclose(found, values, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_pipeline_needs_opset_12():
+    with pytest.raises(DarknetError, match="Choose a higher --opset"):
+        export(*small(), "model.onnx", pipeline=True, fit="letterbox", opset=11)
+    assert not Path("model.onnx").exists()
+
+
 def test_a_graph_that_cannot_run_is_refused(monkeypatch):
-    monkeypatch.setattr(exporter, "tidy", lambda model: setattr(model.graph.node[-1], "op_type", "Unheard"))
+    monkeypatch.setattr(onnx_writer, "tidy", lambda model: setattr(model.graph.node[-1], "op_type", "Unheard"))
     with pytest.raises(DarknetError, match="OpenVINO cannot run the graph"):
         export(*small(), "model.onnx")
     assert not Path("model.onnx").exists()
@@ -267,12 +277,18 @@ def test_weights_that_cannot_be_exported(factors, precision, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("net.weights", "must end in .onnx"),
+        ("net.weights", "must end in .onnx, .tflite"),
         ("m.onnx", "give its weights file too"),
         ("net.weights m.onnx --pipeline --raw", "Leave out --raw"),
         ("net.weights m.onnx -thresh 0.3", "Add --pipeline"),
         ("net.weights m.onnx --precision int8", "--images"),
-        ("net.weights m.onnx --precision int8 --images net.cfg", "[net]"),
+        ("net.weights m.onnx --precision int8 --images net.cfg", "net.cfg"),
+        ("net.weights m.onnx --opset 10", "from 11 to"),
+        ("net.weights m.onnx --opset 12 --precision int8", "from 13 to"),
+        ("net.weights m.tflite --opset 13", "--opset is for ONNX only"),
+        ("net.weights m.tflite --pipeline", "--pipeline is for ONNX only"),
+        ("net.weights m.param --dynamic", "--dynamic is for ONNX only"),
+        ("net.weights m.param --precision int8", "ncnn files are fp32 or fp16"),
         ("net.weights m.onnx --dynamic", "[connected]: its weights fit only images of the cfg's size"),
         ("net.weights net.cfg/m.onnx", "cannot write it"),
     ],
@@ -281,25 +297,43 @@ def test_mistakes_are_explained(arguments, message):
     _, weights = small(BODY + "[connected] output=4")
     before = Path(weights).read_bytes()
     assert message in run("export", "net.cfg", *arguments.split(), status=1).err
-    assert Path(weights).read_bytes() == before and not Path("m.onnx").exists()
+    assert Path(weights).read_bytes() == before and not list(Path().glob("*m.*"))
 
 
-@needs_opencv_5
-def test_the_page_runs_and_its_routes_agree(shared):
-    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
-    for path in (shared / "models/yolo-fastest-coco").iterdir():
+def run_page(shared, text):
+    """Run the commands and then the programs of a part of the manual. Returns each program's variables."""
+    for path in (shared / "models/yolov4-tiny").iterdir():
         shutil.copy(path, f"model{path.suffix}")
     shutil.copy(shared / "data/photos/dog.jpg", ".")
-    for line in "".join(re.findall(r"```console\n(.*?)```", page, re.DOTALL)).splitlines():
+    for line in "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).splitlines():
         run(*shlex.split(line)[1:])
     spaces = []
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         spaces.append({})
         exec(block, spaces[-1])
-    (found, opencv, pipeline) = spaces[0]["found"], spaces[1], spaces[2]
+    return spaces
+
+
+def assert_same_best_box(program, found):
+    best = program["scores"][program["rows"], program["class_id"]].argmax()
+    left, top, width, height = program["xywh"][best]
+    same = found[found.class_id == program["class_id"][best]]
+    np.testing.assert_allclose([left, top, left + width, top + height], same.xyxy[0], atol=10)
+
+
+def test_the_pages_programs_for_phones(shared):
+    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
+    ours, litert, ncnn = run_page(shared, page.partition("## Move off")[0])
+    assert "dog" in ours["found"].names
+    assert_same_best_box(litert, ours["found"])
+    assert_same_best_box(ncnn, ours["found"])
+
+
+@pytest.mark.slow
+@needs_opencv_5
+def test_the_whole_page_runs_and_its_routes_agree(shared):
+    *_, ours, opencv, pipeline, _ = run_page(shared, (ROOT / "docs/export.md").read_text(encoding="utf-8"))
+    found = ours["found"]
     assert "dog" in found.names and [pipeline["names"][number] for number in pipeline["class_id"]] == found.names
     np.testing.assert_allclose(pipeline["xyxy"], found.xyxy, atol=0.01)
-    best = opencv["keep"][0]
-    left, top, width, height = opencv["xywh"][best]
-    same = found[found.class_id == opencv["class_id"][best]]
-    np.testing.assert_allclose([left, top, left + width, top + height], same.xyxy[0], atol=10)
+    assert_same_best_box(opencv, found)

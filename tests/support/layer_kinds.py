@@ -1,5 +1,7 @@
 """Small cfgs that between them use every kind of layer, for the tests of everything that records a network."""
 
+import numpy as np
+
 from darknet_py.layers.activations import ACTIVATIONS
 from support.helpers import write, write_cfg
 from support.onnx_runtimes import random_weights
@@ -37,6 +39,22 @@ ONE_SIZE = {
     "[connected] output=52 activation=linear batch_normalize=1 [detection] classes=3 coords=4 side=2 num=2 softmax=1",
 }
 KINDS = [(name, None) for name in ANY_SIZE | ONE_SIZE] + [("region", "alexeyab"), ("tree detector", "alexeyab")]
+BODY = (
+    "[convolutional] filters=8 size=3 pad=1 batch_normalize=1 activation=leaky [maxpool] size=2 stride=2 "
+    "[convolutional] filters=8 groups=8 size=3 pad=1 activation=leaky "
+    "[convolutional] filters=16 size=1 activation=linear "
+)
+YOLO = "[yolo] classes=3 num=2 anchors=6,8,12,7 "
+
+
+def small(words=BODY + YOLO, **keys):
+    """Write a small network, by default a detector, with random weights."""
+    cfg = write_cfg(words, **keys)
+    return cfg, random_weights(cfg)
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
 
 
 def files_of(name):
