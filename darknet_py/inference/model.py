@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from darknet_py import official
 from darknet_py._utils.addresses import public_name
 from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
@@ -108,31 +107,24 @@ class Model:
     ) -> None:
         fit = fit_named(fit, self.detects) if fit else None
         threads = thread_limit(threads)
+        runner: Engine
         if is_exported(cfg):
-            if weights is not None:
-                raise DarknetError(f"{cfg}: an exported file brings its own weights. Leave out {weights}.")
-            if calibration is not None:
-                raise DarknetError(f"{cfg}: int8 is calibrated by `export --images`. Leave out --calibration.")
-            if isinstance(names, str | os.PathLike):
-                names = official.find_file(names)
             path = find(cfg)
             self._exported = ExportedSpec(
-                path, names, device, precision, engine, fit, dialect, overrides or {}, threads
+                path, weights, names, device, precision, calibration, engine, fit, dialect, overrides or {}, threads
             )
-            info, exported_engine, reported = self._exported.load()
+            info, runner, reported = self._exported.load()
             self._check_kind(info, path)
-            self._set_up(path, info, exported_engine, reported, threads)
-            log.info(repr(self))
-            return
-
-        model = ModelSpec.resolve(cfg, weights, names=names, fit=fit, dialect=dialect, overrides=overrides)
-        spec = EngineSpec(model, precision or "fp32", calibration, threads)
-        info, runner = load_engine(spec, device, engine)
-        if not isinstance(calibration, Iterator):  # which is used up now, and cannot be pickled
-            self._loaded_from = (spec, device, engine)
-        self._check_kind(info, model.cfg)
-        info, reported = model.finish(info)
-        self._set_up(model.cfg, info, runner, reported, threads)
+        else:
+            model = ModelSpec.resolve(cfg, weights, names=names, fit=fit, dialect=dialect, overrides=overrides)
+            path = model.cfg
+            spec = EngineSpec(model, precision or "fp32", calibration, threads)
+            info, runner = load_engine(spec, device, engine)
+            if not isinstance(calibration, Iterator):  # which is used up now, and cannot be pickled
+                self._loaded_from = (spec, device, engine)
+            self._check_kind(info, path)
+            info, reported = model.finish(info)
+        self._set_up(path, info, runner, reported, threads)
         log.info(repr(self))
 
     @classmethod

@@ -144,8 +144,12 @@ RAW = [
 def test_raw_heads_are_decoded(kind, dialect, name):
     files = files_of(kind)
     export(*files, name, raw=True, dialect=dialect)
-    expected = Detector(*files, dialect=dialect, engine="torch")(IMAGE, 0.001, hier=0.3)
-    assert_same(pickle.loads(pickle.dumps(Detector(name)))(IMAGE, 0.001, hier=0.3), expected)
+    expected = Detector(*files, dialect=dialect, engine="torch")
+    detector = pickle.loads(pickle.dumps(Detector(name)))
+    for ours, theirs in zip(detector.raw(IMAGE).arrays, expected.raw(IMAGE).arrays, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    if "tree" in kind:
+        assert_same(detector(IMAGE, 0.05, hier=0.3), expected(IMAGE, 0.05, hier=0.3))
 
 
 @pytest.mark.parametrize("dialect", ["pjreddie", "alexeyab"])

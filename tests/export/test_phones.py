@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from darknet_py import Classifier, DarknetError, Detector, Network
 from darknet_py.export import export, litert_schema, ncnn_writer
@@ -97,6 +97,13 @@ def test_raw_int8_has_no_float_in_it():
     (image,) = Interpreter("model.tflite").get_input_details()
     assert image["quantization"] == pytest.approx((1 / 255, -128))
     assert_predicts_alike(files, "model.tflite", atol=0.1)
+
+    # LiteRT's own kernels, which run what no delegate takes, check more of the file than XNNPACK does.
+    pixels = noise(1, 32, 32, 3).view(np.int8)
+    resolvers = (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    interpreters = (Interpreter("model.tflite", experimental_op_resolver_type=each) for each in resolvers)
+    delegated, plain = (each.get_signature_runner()(images=pixels)["head1"].astype(int) for each in interpreters)
+    assert np.abs(delegated - plain).mean() < 1
 
 
 def test_int8_keeps_quiet_channels():

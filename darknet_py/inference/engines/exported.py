@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from darknet_py import official
 from darknet_py.dialect import DIALECTS, DialectName, Fit
 from darknet_py.errors import DarknetError
 from darknet_py.export.files import ONNX, ExportedFile, read_exported
@@ -29,9 +30,11 @@ class ExportedSpec:
     """An exported file's path, and the user's choices. The fields are `Model`'s arguments."""
 
     path: Path
+    weights: object = None
     names: Names = None
     device: str | None = None
     precision: str | None = None
+    calibration: object = None
     engine: str | None = None
     fit: Fit | None = None
     dialect: DialectName | None = None
@@ -53,11 +56,17 @@ class ExportedSpec:
                 f"{self.path}: its graph or metadata was changed ({error!r}). Export it again."
             ) from None
         info = replace(info, has_objectness="objectness" in outputs or "head0" in outputs)
-        names = own_names if self.names is None else reported_names(self.names, info, self.path)
-        return info.with_fit(self.fit), engine, names
+        if self.names is None:
+            return info.with_fit(self.fit), engine, own_names
+        names = official.find_file(self.names) if isinstance(self.names, str | os.PathLike) else self.names
+        return info.with_fit(self.fit), engine, reported_names(names, info, self.path)
 
     def _check_choices(self, file: ExportedFile) -> None:
         runtime = runtime_for(file.suffix)
+        if self.weights is not None:
+            raise DarknetError(f"{self.path}: an exported file brings its own weights. Leave out {self.weights}.")
+        if self.calibration is not None:
+            raise DarknetError(f"{self.path}: int8 is calibrated by `export --images`. Leave out --calibration.")
         if self.device not in (None, "cpu"):
             raise DarknetError(
                 f"{self.path}: {runtime} runs it on the CPU. For {self.device}, give the cfg and weights."
