@@ -28,9 +28,9 @@ from darknet_py.inference.video import decoding, device
 from darknet_py.inference.video.frames import believable_fps
 from darknet_py.inference.writers.pictures import VIDEO_FORMATS
 from support.camera import Camera, number_in, numbered, play, write_video
+from support.helpers import serving, write
 
 pytestmark = pytest.mark.filterwarnings("error:::darknet_py[.].*")  # a user would see PyAV's warnings about our calls
-from support.helpers import serving, write
 
 
 def read(source):
