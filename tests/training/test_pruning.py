@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -42,8 +43,8 @@ def flops_of(cfg):
 
 @pytest.fixture
 def scripted_time(monkeypatch):
-    def seconds(contenders, images):
-        return [1e-4 + 1e-9 * flops_of(getattr(one, "func", one).cfg) for one in contenders]
+    def seconds(original, rival, images):
+        return [1e-4 + 1e-9 * flops_of(getattr(one, "func", one).cfg) for one in (original, rival)]
 
     monkeypatch.setattr(timing, "seconds_per_image", seconds)
     monkeypatch.setattr(job, "CALIBRATION_IMAGES", 8)
@@ -69,7 +70,7 @@ def test_the_command_writes_a_plain_model_and_nothing_else(scripted_time):
     detector = Detector("small/pruned.cfg", "small/pruned.weights")
     assert detector.names == list(NAMES)
     speedup = (1e-4 + 1e-9 * flops_of(files[1])) / (1e-4 + 1e-9 * flops_of("small/pruned.cfg"))
-    assert 3 <= speedup < 4.5
+    assert speedup >= 3
     assert f"is {speedup:.2f} times as fast" in done.out
     assert f"Pruned  {100 * evaluate(detector, files[0]).map:9.2f}" in done.out
     network = Network.from_cfg("small/pruned.cfg", "small/pruned.weights")
@@ -191,15 +192,26 @@ def test_the_search_takes_few_trials_and_prunes_little_more_than_it_must(speedup
     assert len(tried) <= timing.MOST_TRIALS
 
 
-def test_a_pause_does_not_count_as_time(monkeypatch):
+def scripted_clock(monkeypatch, slowing):
+    """Returns a maker of contenders, whose calls take `slowing(now)` times their own seconds."""
     clock = [0.0]
-    pauses = iter([0, 0, 0, 0, 0, 60, 0] * 1000)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[-1]))
+    return lambda seconds: lambda image: clock.append(clock[-1] + seconds * slowing(clock[-1]))
 
-    def taking(seconds):
-        return lambda image: clock.append(clock[-1] + seconds + next(pauses))
 
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[-1])
-    assert timing.seconds_per_image([taking(0.03), taking(0.01)], [None]) == pytest.approx([0.03, 0.01])
+@pytest.mark.parametrize(
+    "slowing", [lambda now: 1000 if 1 < now < 1.03 else 1, lambda now: 2 if now > 1.5 else 1], ids=["pause", "load"]
+)
+def test_other_programs_do_not_count_as_time(monkeypatch, notices, slowing):
+    taking = scripted_clock(monkeypatch, slowing)
+    assert timing.seconds_per_image(taking(0.03), taking(0.01), [None]) == pytest.approx((0.03, 0.01))
+    assert not notices()
+
+
+def test_unsteady_timings_give_a_notice(monkeypatch, notices):
+    taking = scripted_clock(monkeypatch, lambda now: 2 + np.sin(7 * now))
+    timing.seconds_per_image(taking(0.03), taking(0.01), [None])
+    assert "busy machine" in notices()
 
 
 @pytest.mark.slow

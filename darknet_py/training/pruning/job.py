@@ -51,7 +51,7 @@ from darknet_py.training.setup import Precision
 
 CALIBRATION_IMAGES = 96
 CALIBRATION_VALUES = 150_000_000  # the most that one layer may give for all those images, which bounds the memory
-CALIBRATION_BATCH = 4
+CALIBRATION_BATCH = 2
 TIMED_IMAGES = 8
 ESTIMATE_AFTER = 10  # iterations
 
@@ -326,15 +326,17 @@ def _trial_speedup(
         trial.save_weights(weights)
         rival = load(cfg, weights, detector.names)
         # Before fine-tuning its boxes mean nothing, and there may be thousands, so none is let through.
-        before, after = timing.seconds_per_image([detector, partial(rival, thresh=1)], photos)
+        before, after = timing.seconds_per_image(detector, partial(rival, thresh=1), photos)
     return before / after
 
 
-def _final_times(detector: Detector, faster: Detector, photos: Sequence[np.ndarray], speedup: float) -> list[float]:
+def _final_times(
+    detector: Detector, faster: Detector, photos: Sequence[np.ndarray], speedup: float
+) -> tuple[float, float]:
     """Both times. A miss is believed only after two more timings, and the middle one of the three then counts."""
-    timings = [timing.seconds_per_image([detector, faster], photos)]
+    timings = [timing.seconds_per_image(detector, faster, photos)]
     if timings[0][0] < speedup * timings[0][1]:
-        timings += [timing.seconds_per_image([detector, faster], photos) for _ in range(2)]
+        timings += [timing.seconds_per_image(detector, faster, photos) for _ in range(2)]
     timings.sort(key=lambda times: times[0] / times[1])
     return timings[len(timings) // 2]
 

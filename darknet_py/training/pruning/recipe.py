@@ -10,7 +10,7 @@ from darknet_py.dialect import ALEXEYAB, Fit
 from darknet_py.heads import Region
 from darknet_py.network import Network
 
-LEARNING_RATE = 0.002
+LEARNING_RATE = 0.002  # and less below the usual speed-up, where more of what the network knows is left
 USUAL_SPEEDUP = 3  # gets the fast recipe's length. A higher one has more to recover, in quicker iterations.
 # What would keep a pruned layer from loading, learning at the common rate, or being saved.
 RESTRAINTS = {
@@ -28,12 +28,12 @@ RESTRAINTS = {
 def fine_tuning(network: Network, samples: Samples, fit: Fit, speedup: float, iterations: int | None) -> Changes:
     """Return the keys for a network that is pruned from this one. None of them changes what it detects."""
     batch = fast_recipe.batch(len(samples))
-    images = fast_recipe.images_to_see(samples, fast_recipe.USUAL_AREA, pretrained=True)
-    images *= speedup / USUAL_SPEEDUP
+    severity = speedup / USUAL_SPEEDUP
+    images = severity * fast_recipe.images_to_see(samples, fast_recipe.USUAL_AREA, pretrained=True)
     changes: Changes = {
         **recipe.batch_changes(network, batch),
         **fast_recipe.optimiser(samples, pretrained=True),
-        "net.learning_rate": LEARNING_RATE,
+        "net.learning_rate": round(LEARNING_RATE * min(severity, 1), 4),
         **recipe.length_changes(iterations or 100 * math.ceil(images / batch / 100), "fast"),
         **fast_recipe.shrinking(network, samples),
     }

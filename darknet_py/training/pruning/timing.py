@@ -3,13 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 
-LEAST_ROUNDS = 10
-LEAST_SECONDS = 1.5  # of timed calls
-QUANTILE = 0.2  # other programs only ever add time, so the quicker calls are the true ones
+from darknet_py.notices import notice
+
+TURN_SECONDS = 0.1  # the same for both, since a busy machine interrupts a long call more often than a short one
+LEAST_ROUNDS = 15
+MOST_ROUNDS = 60  # on a busy machine
+STEADY = 1.1  # the upper quartile of the rounds' speed-ups over the lower, on a quiet machine
 MARGIN = 1.06  # over the speed-up that was asked for: timings vary, and a trial has no boxes to suppress
 CLOSE_ENOUGH = 1.05  # times that
 MOST_TRIALS = 6  # after which the first that is fast enough ends the search
@@ -18,22 +21,30 @@ USUAL_EXPONENT = 0.9  # time falls about as this power of the expected cost
 Contender = Callable[[np.ndarray], object]
 
 
-def seconds_per_image(contenders: Sequence[Contender], images: Sequence[np.ndarray]) -> list[float]:
-    """Return each one's time for a call. They take turns, so that a busy machine slows all alike."""
-    rounds: list[list[float]] = []
-    next_images = cycle(images)
-    while len(rounds) < LEAST_ROUNDS or np.median(rounds, 0).sum() * len(rounds) < LEAST_SECONDS:
-        image = next(next_images)
-        rounds.append([_time_second_call(contender, image) for contender in contenders])
-    return [float(seconds) for seconds in np.quantile(rounds, QUANTILE, axis=0)]
+def seconds_per_image(original: Contender, rival: Contender, images: Sequence[np.ndarray]) -> tuple[float, float]:
+    """Return each one's time for a call. They take turns, and the ratio of the two is that of the median round."""
+    times = []
+    speedups = []
+    for image in islice(cycle(images), MOST_ROUNDS):
+        times.append(_time_turn(original, image))
+        speedups.append(times[-1] / _time_turn(rival, image))
+        lower, speedup, upper = np.quantile(speedups, [0.25, 0.5, 0.75])
+        if len(times) >= LEAST_ROUNDS and upper <= STEADY * lower:
+            break
+    else:
+        notice("Timings vary, as on a busy machine, so the speed-up may be off. Close other programs.", "busy-machine")
+    seconds = float(np.quantile(times, 0.25))  # other programs only ever add time
+    return seconds, seconds / float(speedup)
 
 
-def _time_second_call(contender: Contender, image: np.ndarray) -> float:
-    """The first call takes the processor's caches and threads back from the rival."""
-    contender(image)
+def _time_turn(contender: Contender, image: np.ndarray) -> float:
+    contender(image)  # takes the processor's caches and threads back from the other
     start = time.perf_counter()
-    contender(image)
-    return time.perf_counter() - start
+    calls = 0
+    while (elapsed := time.perf_counter() - start) < TURN_SECONDS or not calls:
+        contender(image)
+        calls += 1
+    return elapsed / calls
 
 
 def search(costs: Sequence[float], measure: Callable[[int], float], speedup: float) -> tuple[int, float]:
