@@ -15,6 +15,8 @@ from darknet_py.inference.engines.native.machine import LINE
 from darknet_py.inference.engines.native.program import ENTRY
 
 PATIENCE = 2000  # pauses, about 50 microseconds, after which a waiting thread lets others have its core
+STEPS_PER_FUNCTION = 32  # LLVM's time for a function grows with the square of its length
+PARAMETERS: list[type[Pointer] | type[Int]] = [Pointer, Pointer, Pointer, Pointer, Pointer, Int, Int]  # of `ENTRY`
 
 
 class Step(NamedTuple):
@@ -36,15 +38,21 @@ def write_ir(steps: Sequence[Step]) -> str:
             functions[step.kernel] = _write_kernel(module, f"kernel{len(functions)}", step.kernel)
     wait = _write_wait(module)
 
-    with Code(module, ENTRY, [Pointer] * 5 + [Int] * 2) as code:
-        maps, weights, scratch, counters, give_way, thread, threads = code.arguments
-        for step in steps:
-            operands = Operands(
-                maps + step.source, maps + step.target, maps + step.addend, weights + step.weights, scratch, maps
-            )
-            code.call(functions[step.kernel], *operands, counters, thread, threads)
-            code.call(wait, counters, code.integer(step.kernel.tasks), give_way)
-            counters = counters + (threads + 1) * LINE
+    def write_steps(first: int) -> Code:
+        with Code(module, f"steps{first}", PARAMETERS) as code:
+            maps, weights, scratch, all_counters, give_way, thread, threads = code.arguments
+            for number, step in enumerate(steps[first : first + STEPS_PER_FUNCTION], first):
+                counters = all_counters + (threads + 1) * (number * LINE)
+                operands = Operands(
+                    maps + step.source, maps + step.target, maps + step.addend, weights + step.weights, scratch, maps
+                )
+                code.call(functions[step.kernel], *operands, counters, thread, threads)
+                code.call(wait, counters, code.integer(step.kernel.tasks), give_way)
+        return code
+
+    with Code(module, ENTRY, PARAMETERS) as entry:
+        for first in range(0, len(steps), STEPS_PER_FUNCTION):
+            entry.call(write_steps(first), *entry.arguments)
     return str(module)
 
 
