@@ -124,7 +124,9 @@ class Winograd(Convolution):
 
     def arrange(self, weight: Tensor) -> Tensor:
         both_axes = np.kron(transforms(self.tile[0]).filters, transforms(self.tile[1]).filters)
-        return torch.tensor(both_axes, dtype=torch.float32) @ weight.flatten(2).transpose(1, 2)
+        taps = weight.flatten(2).transpose(1, 2).numpy()
+        # Not with torch, whose products `set_float32_matmul_precision` may have lowered to bfloat16.
+        return torch.from_numpy(both_axes.astype(np.float32) @ taps)
 
     def gather(self, code: Code, operands: Operands, block: Int) -> None:
         product = self.product
