@@ -14,7 +14,7 @@ from darknet_py.inference.engines.native.product import Product, spaced
 
 BLOCK_FLOATS = 1 << 13  # of inputs, which then stay in the first-level cache
 FEWEST_ROWS = 48  # in a block, or else the weights could not be read fast enough
-LONGEST_RUN = 4 * LINE  # floats of several pixels that are copied at once
+LONGEST_COPY = 4 * LINE  # floats of several pixels that are copied at once
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Direct(Convolution):
     def _copy_window(self, code: Code, operands: Operands, top: Int, left: Int, copy: Pointer) -> None:
         size = self.window.size
         channels = self.source.channels
-        is_image = self.source.stride == channels and size * channels <= LONGEST_RUN
+        is_image = self.source.stride == channels and size * channels <= LONGEST_COPY
         if is_image and size <= self.source.width:  # a row of the window is one short run of floats
             with code.either(left.in_range(self.source.width - size + 1)) as (inside, at_the_edge):
                 with inside:

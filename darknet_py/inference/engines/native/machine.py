@@ -35,7 +35,7 @@ def round_up(number: int, multiple: int) -> int:
 
 @cache
 def usable_machines() -> tuple[Machine, ...]:
-    """Those whose code this process can run, best first. It follows the limit that the other engines take."""
+    """Those whose code this process can run, best first. ONEDNN_MAX_CPU_ISA=AVX2 rules out AVX-512 here too."""
     if platform.machine() not in ("x86_64", "AMD64") or platform.system() == "Darwin":
         return ()
     from llvmlite import binding

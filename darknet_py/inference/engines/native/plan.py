@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from darknet_py.inference.engines.native.direct import LONGEST_RUN
+from darknet_py.inference.engines.native.direct import LONGEST_COPY
 from darknet_py.inference.engines.native.kernel import ACTIVATIONS, RISING, Map
 from darknet_py.inference.engines.native.machine import LINE, Machine, round_up
 from darknet_py.inference.engines.native.product import spaced
@@ -31,13 +31,21 @@ class Output:
     offset: int = 0  # in a pixel of the parent or, without one, in the memory
     movable: bool = True  # whether it may become part of a route
 
+    def _lineage(self) -> list["Output"]:
+        """Itself, its parent, and so on. Routes can nest deeper than Python can recurse."""
+        outputs = [self]
+        while parent := outputs[-1].parent:
+            outputs.append(parent)
+        return outputs
+
     @property
     def owner(self) -> "Output":
-        return self.parent.owner if self.parent else self
+        """The output that has the memory."""
+        return self._lineage()[-1]
 
     @property
     def address(self) -> int:
-        return self.offset + (self.parent.address if self.parent else 0)
+        return sum(output.offset for output in self._lineage())
 
     @property
     def map(self) -> Map:
@@ -191,7 +199,7 @@ class Plan:
         for index in self.wanted:
             last_use[self.outputs[index].owner] = len(self.operations)
 
-        margin = round_up(max(output.stride for output in first_use), LINE) + LONGEST_RUN
+        margin = round_up(max(output.stride for output in first_use), LINE) + LONGEST_COPY
         end = margin
         holders: dict[int, dict[int, Output]] = defaultdict(dict)  # by size and offset
         for output, step in first_use.items():

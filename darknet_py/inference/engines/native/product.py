@@ -47,15 +47,17 @@ class Product:
     def _registers(self) -> tuple[int, int]:
         """The rows of a group and the vectors of a panel."""
         vectors = self.machine.padded(self.filters) // self.lanes
+        registers = self.machine.registers
         heights = range(self.row_multiple, min(self.rows, MOST_ROWS) + 1, self.row_multiple)
         shapes = [
             (height, width)
             for height in heights
             for width in range(1, 6)
-            if vectors % width == 0 and (height + 1) * width < self.machine.registers
+            if vectors % width == 0
+            and (height + 1) * width < registers  # the sums, a row of weights, and one input
+            and height * width <= registers * 3 // 4
         ]
-        fitting = [(height, width) for height, width in shapes if height * width <= self.machine.registers * 3 // 4]
-        return min(fitting, key=lambda shape: self._cost(*shape))
+        return min(shapes, key=lambda shape: self._cost(*shape))
 
     def _cost(self, height: int, width: int) -> float:
         """The relative time of the whole product, with sums for `height` rows and `width` vectors."""
