@@ -2,8 +2,13 @@
 
 import multiprocessing
 import pickle
+import re
+import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,9 +18,10 @@ from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.inference.engines import cache
-from darknet_py.inference.engines.native import compile, kernel, plan, program, winograd
+from darknet_py.inference.engines.native import compile, kernel, plan, program, tasks, winograd
 from darknet_py.inference.engines.native.machine import AVX2, AVX512, usable_machines
 from darknet_py.inference.engines.native.program import Program
+from darknet_py.layers import Shape
 from darknet_py.layers.activations import ACTIVATIONS
 from support.helpers import write_cfg
 
@@ -133,6 +139,58 @@ def test_routes_shortcuts_and_pools_cost_no_step_of_their_own():
     assert len(assert_agrees(network, AVX2).operations) == 5
 
 
+def test_a_network_may_have_more_steps_than_one_function_holds():
+    block = conv(8) + "[shortcut] from=-2 activation=logistic "
+    assert_agrees(network_of(conv(8) + block * tasks.STEPS_PER_FUNCTION, 9, 9), AVX2)
+
+
+def test_routes_may_nest_deeper_than_python_recurses():
+    innermost = outermost = plan.Output(Shape(8, 1, 1), 8)
+    for _ in range(5000):
+        outermost.parent = plan.Output(Shape(8, 1, 1), 8, offset=2)
+        outermost = outermost.parent
+    assert innermost.owner is outermost and innermost.address == 10_000
+
+
+def test_avx512_code_uses_whole_registers():
+    """It is only compiled here, which any processor can do."""
+    network = network_of(conv(32, 3, "mish") + conv(32), 16, 16)
+    compile.write_program(plan.Plan(list(network.layers), [1], network.context.image_shape, AVX512), Path())
+    assert re.search(rb"(?s)\x62..\x48[\x98\xa8\xb8]", Path(program.CODE).read_bytes())  # a 512-bit multiply-add
+
+
+def test_the_threads_end_with_their_program():
+    before = set(threading.enumerate())
+    _, runner = compiled(network_of(conv(8), 9, 9), AVX2, threads=4)
+    with runner.run(np.zeros((1, 9, 9, 3), np.float32)):
+        helpers = set(threading.enumerate()) - before
+    del runner
+    for thread in helpers:
+        thread.join(60)
+    assert len(helpers) == 3 and not any(thread.is_alive() for thread in helpers)
+
+
+def test_a_program_runs_where_no_thread_can_be_started(monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError("can't start new thread")))
+    assert_agrees(network_of(conv(8), 9, 9), AVX2)
+
+
+def test_a_program_runs_after_the_main_thread_has_ended():
+    compiled(network_of(conv(8), 9, 9), AVX2)
+    script = """
+import atexit, pathlib, threading, numpy
+from darknet_py.inference.engines.native.program import Program
+program = Program.load(pathlib.Path(), threads=3)
+def run():
+    with program.run(numpy.zeros((1, 9, 9, 3), "float32")):
+        print("ran")
+atexit.register(run)
+threading.Thread(target=lambda: (threading.main_thread().join(), run())).start()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.split() == ["ran", "ran"], result.stderr
+
+
 BODY = conv(32, more="stride=2") + conv(32)
 HEAD = conv(7, 1, "linear") + "[region] classes=2 anchors=1,1 softmax=1"
 
@@ -198,8 +256,9 @@ def test_a_forked_child_streams_too():
     assert process.exitcode == 0
 
 
-def test_a_pickle_for_a_better_processor_is_refused(monkeypatch):
+@pytest.mark.parametrize("name, value", [("usable_machines", tuple), ("sys", Mock(platform="other"))])
+def test_a_pickle_for_a_better_processor_or_another_system_is_refused(monkeypatch, name, value):
     pickled = pickle.dumps(detector())
-    monkeypatch.setattr(program, "usable_machines", tuple)
+    monkeypatch.setattr(program, name, value)
     with pytest.raises(DarknetError, match="Load it from its files again"):
         pickle.loads(pickled)

@@ -114,7 +114,7 @@ def _build(
 
 def _key(spec: EngineSpec, calibration: Calibration, machine: Machine | None) -> str:
     model = spec.model
-    options = model.dialect, list(model.overrides.items()), model.official_fit, spec.precision, machine
+    options = model.dialect, list(model.overrides.items()), model.official_fit, spec.precision, machine, sys.platform
     calibrated_on = (calibration.digests, spec.fit) if calibration.digests else None
     return cache.key_of(model.cfg, digest(model.cfg), digest(model.weights), options, calibrated_on)
 

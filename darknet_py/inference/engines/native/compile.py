@@ -1,5 +1,6 @@
 """From a plan to the files of a `Program`: a kernel for each step, and its weights in the order that it reads them."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -67,7 +68,8 @@ def write_program(plan: Plan, folder: Path) -> None:
     (folder / CODE).write_bytes(compile_ir(write_ir(steps), plan.machine))
     scratch = round_up(max(step.kernel.scratch for step in steps) + 1, LINE)
     outputs = [_place(plan.outputs[index]) for index in plan.wanted]
-    Layout(plan.machine.level, len(steps), plan.size, scratch, _place(plan.outputs[IMAGE]), outputs).save(folder)
+    image = _place(plan.outputs[IMAGE])
+    Layout(sys.platform, plan.machine.level, len(steps), plan.size, scratch, image, outputs).save(folder)
 
 
 def _place(output: Output) -> tuple[int, int, int, int]:

@@ -3,10 +3,11 @@
 import ctypes
 import json
 import os
+import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from darknet_py.errors import DarknetError
 from darknet_py.inference.engines.native.machine import LINE, link, usable_machines
+from darknet_py.inference.engines.native.pool import Pool
 
 ENTRY = "run"
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64, ctypes.c_int64)
@@ -27,6 +29,7 @@ class Layout:
     """What a program needs of its caller. Sizes and offsets count floats.
 
     Attributes:
+        system: As `sys.platform` names it. Systems pass a function's arguments in different ways.
         level: The instruction set.
         steps: How many kernels run in turn.
         maps: The size of the memory for the layers' outputs. It must start as zeros.
@@ -35,6 +38,7 @@ class Layout:
         outputs: The same for each output.
     """
 
+    system: str
     level: str
     steps: int
     maps: int
@@ -72,8 +76,11 @@ class Program:
 
     def __init__(self, layout: Layout, code: bytes, weights: np.ndarray, threads: int) -> None:
         machine = next((machine for machine in usable_machines() if machine.level == layout.level), None)
-        if not machine:
-            raise DarknetError(f"This model was compiled for {layout.level} processors. Load it from its files again.")
+        if not machine or layout.system != sys.platform:
+            raise DarknetError(
+                f"This model was compiled for {layout.system} on {layout.level} processors. "
+                "Load it from its files again."
+            )
         self._arguments = (layout, code, weights, threads)
         self._layout = layout
         self._weights = weights
@@ -83,19 +90,14 @@ class Program:
         give_way = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
         self._give_way = ctypes.cast(give_way, ctypes.c_void_p)
         self._idle: list[Workspace] = []
-        self._start_helpers()
+        self._pool = Pool(threads)
 
     @classmethod
     def load(cls, folder: Path, threads: int, mapped: bool = True) -> "Program":
-        """Read what `compile_layers` wrote. If `mapped`, the weights stay in their file, which processes then share."""
+        """Read what `write_program` wrote. If `mapped`, the weights stay in their file, which processes then share."""
         layout = Layout(**json.loads((folder / LAYOUT).read_text()))
         weights = np.memmap(folder / WEIGHTS, np.float32, "r")
         return cls(layout, (folder / CODE).read_bytes(), weights if mapped else _aligned_copy(weights), threads)
-
-    def _start_helpers(self) -> None:
-        self._process = os.getpid()
-        self._helpers = ThreadPoolExecutor(self._threads)  # which starts no thread until it is needed
-        self._busy: set[Workspace] = set()
 
     @contextmanager
     def run(self, images: np.ndarray, alone: bool = False) -> Iterator[list[np.ndarray]]:
@@ -108,24 +110,25 @@ class Program:
         Yields:
             Each output as (1, rows, columns, channels and padding). They are good until the block ends.
         """
-        if self._process != os.getpid():  # forked
-            self._start_helpers()
+        if self._pool.process != os.getpid():  # forked
+            self._pool = Pool(self._threads)
+        pool = self._pool
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self._layout, self._threads)
-        self._busy.add(workspace)
         try:
-            threads = 1 if alone else max(self._threads // len(self._busy), 1)
+            pool.busy.add(workspace)
+            threads = 1 if alone else max(pool.threads // len(pool.busy), 1)
             np.multiply(images, np.float32(1 / 255), out=workspace.image)
             # New for each call: a helper that starts only after the end finds no task left, and touches nothing else.
             counters = _aligned_zeros(self._layout.steps * (threads + 1) * LINE)
             for thread in range(1, threads):
-                self._helpers.submit(self._work, workspace, counters, thread, threads)
+                pool.submit(partial(self._work, workspace, counters, thread, threads))
             self._work(workspace, counters, 0, threads)
             yield workspace.outputs
         finally:
-            self._busy.discard(workspace)
+            pool.busy.discard(workspace)
         self._idle.append(workspace)  # not after Ctrl-C, when helpers may still be writing to it
 
     def _work(self, workspace: Workspace, counters: np.ndarray, thread: int, threads: int) -> None:
