@@ -17,7 +17,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Detector, Network
-from darknet_py.inference.engines import cache
+from darknet_py.inference.engines import cache, loading
 from darknet_py.inference.engines.native import compile, kernel, plan, program, tasks, winograd
 from darknet_py.inference.engines.native.machine import AVX2, AVX512, usable_machines
 from darknet_py.inference.engines.native.program import Program
@@ -228,6 +228,13 @@ def test_kernels_that_disagree_with_pytorch_are_not_used(monkeypatch, tmp_path, 
     assert model.engine.name == "OpenVINO" and "disagree" in notices()
     assert not list(cache.folder().glob(f"*/{program.CODE}"))
     np.testing.assert_allclose(scores(model), scores(detector(engine="torch")), atol=1e-5)
+
+
+def test_weights_that_overflow_go_to_openvino_once_and_quietly(monkeypatch, notices):
+    untrained = BODY + conv(32, more="batch_normalize=1") * 16 + HEAD  # their variances are still 0
+    assert detector(untrained).engine.name == "OpenVINO"
+    monkeypatch.delattr(loading, "_build")
+    assert detector(untrained).engine.name == "OpenVINO" and "disagree" not in notices()
 
 
 def test_threads_streams_and_pickles_give_the_same_bits():

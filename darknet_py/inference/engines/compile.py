@@ -47,10 +47,10 @@ def build(
 
     plan = plan_for(network, machine) if machine else None
     try:
-        if not plan:
+        sample = sample_of(network, plan) if plan else None
+        if not (plan and sample and sample.is_finite):
             save_ir(predict, [torch.zeros(1, info.height, info.width, info.channels)], folder / MODEL)
             return None
-        sample = sample_of(network, plan)
         write_program(plan, folder)
         maps = [plan.outputs[index].map for index in plan.wanted]
         examples = [torch.zeros(1, output.height, output.width, output.stride) for output in maps]

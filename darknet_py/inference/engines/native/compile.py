@@ -34,6 +34,11 @@ class Sample(NamedTuple):
     images: np.ndarray  # (1, H, W, C) floats from 0 to 255
     outputs: list[np.ndarray]  # (1, rows, columns, channels) each
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether there is anything to match. Untrained weights can overflow."""
+        return all(np.isfinite(output).all() for output in self.outputs)
+
     def is_matched_by(self, program: Program) -> bool:
         with program.run(self.images) as found:
             for padded, expected in zip(found, self.outputs):
