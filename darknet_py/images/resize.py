@@ -124,6 +124,26 @@ def fit_image(image: np.ndarray, fit: Fit, frame: Size, channels: int = 3) -> np
     return resize(image, frame, channels)
 
 
+@lru_cache(64)
+def sampling(fit: Fit, size: Size, frame: Size) -> tuple[np.ndarray, np.ndarray]:
+    """What `fit_image` reads to stretch or letterbox an image of that size, for a resize that is done elsewhere.
+
+    Returns:
+        For each row of the frame, and then for each column: the two of the image that it lies between, and their
+        shares, which are both 0 in a margin. Each array is (height + width, 2).
+    """
+    inner = letterboxed_size(size, frame) if fit == "letterbox" else frame
+    neighbours = []
+    shares = []
+    for axis in (1, 0):
+        pairs, second_share = _taps(size[axis], inner[axis])
+        before = (frame[axis] - inner[axis]) // 2
+        margins = ((before, frame[axis] - inner[axis] - before), (0, 0))
+        neighbours.append(np.pad(pairs.T, margins))
+        shares.append(np.pad(np.stack([1 - second_share, second_share], 1), margins))
+    return np.concatenate(neighbours), np.concatenate(shares)
+
+
 def _middle(image: np.ndarray, size: Size) -> np.ndarray:
     """A view of the part of that size in the middle of an image."""
     width, height = size

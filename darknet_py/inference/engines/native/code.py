@@ -13,6 +13,7 @@ from llvmlite import ir
 
 FLOAT = ir.FloatType()
 INT = ir.IntType(64)
+BYTE = ir.IntType(8)
 INT32 = ir.IntType(32)
 POINTER = ir.PointerType()
 WORD = 4  # bytes in a float, and in an entry of an index table
@@ -83,6 +84,12 @@ class Int(Value):
     def at_least(self, limit: int) -> "Int":
         return (self > limit).choose(self, limit)
 
+    def bytes_at(self, count: int) -> "Vector":
+        """Load so many bytes from this address, as floats."""
+        builder = self.builder
+        loaded = builder.load(builder.inttoptr(self.raw, POINTER), typ=ir.VectorType(BYTE, count), align=1)
+        return Vector(builder, builder.uitofp(loaded, ir.VectorType(FLOAT, count)))
+
     def _compare(self, operator: str, other: "Int | int") -> Condition:
         return Condition(self.builder, self.builder.icmp_signed(operator, self.raw, self.coerce(other)))
 
@@ -114,6 +121,11 @@ class Vector(Value):
         shifted = self.builder.shl(self.builder.bitcast(self.raw, integers), ir.Constant(integers, bits))
         return Vector(self.builder, self.builder.bitcast(shifted, self.raw.type))
 
+    def shuffled(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
+        """These of its lanes, in this order. Those of `other` are numbered after its own."""
+        picks = ir.Constant(ir.VectorType(INT32, len(lanes)), list(lanes))
+        return Vector(self.builder, self.builder.shuffle_vector(self.raw, (other or self).raw, picks))
+
     def _unless(self, operator: str, limit: "Vector | float") -> "Vector":
         """`limit` in the lanes that pass it. A lane that is NaN stays so."""
         other = self.coerce(limit)
@@ -144,6 +156,10 @@ class Pointer(Value):
     def load_index(self) -> Int:
         """Load a 32-bit integer."""
         return Int(self.builder, self.builder.zext(self.builder.load(self.raw, typ=INT32), INT))
+
+    def load_address(self) -> Int:
+        """Load a 64-bit integer."""
+        return Int(self.builder, self.builder.load(self.raw, typ=INT))
 
     def read_counter(self) -> Int:
         """Load an integer that other threads change. What they wrote before changing it can then be seen too."""

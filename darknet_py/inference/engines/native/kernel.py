@@ -37,7 +37,7 @@ class Operands(NamedTuple):
     zeros: Pointer  # a pixel of them, for what lies beyond a map's edge
 
 
-def _exp(x: Vector) -> Vector:
+def exp(x: Vector) -> Vector:
     """e to the x, for x within ±87, as 2 to a whole number times a Taylor series for the rest."""
     rounded = x * math.log2(math.e) + ROUNDER
     rest = x - (rounded - ROUNDER) * math.log(2)
@@ -48,18 +48,18 @@ def _exp(x: Vector) -> Vector:
     return series * two_to_the_whole + two_to_the_whole
 
 
-def _logistic(x: Vector) -> Vector:
-    e = _exp(x.at_least(LOWEST).at_most(HIGHEST))
+def logistic(x: Vector) -> Vector:
+    e = exp(x.at_least(LOWEST).at_most(HIGHEST))
     return e / (e + 1)
 
 
 def _swish(x: Vector) -> Vector:
-    return x.at_least(LOWEST) * _logistic(x)
+    return x.at_least(LOWEST) * logistic(x)
 
 
 def _mish(x: Vector) -> Vector:
     x = x.at_least(LOWEST)
-    e = _exp(x.at_most(HIGHEST))
+    e = exp(x.at_most(HIGHEST))
     n = e * (e + 2)  # tanh(ln(1 + e)) is n / (n + 2)
     return x * (n / (n + 2))
 
@@ -69,7 +69,7 @@ RISING: dict[str, Callable[[Vector], Vector]] = {  # so a max pool can go before
     "leaky": lambda x: x.at_least(x * 0.1),
     "relu": lambda x: x.at_least(0),
     "relu6": lambda x: x.at_least(0).at_most(6),
-    "logistic": _logistic,
+    "logistic": logistic,
 }
 ACTIVATIONS = RISING | {"swish": _swish, "mish": _mish}
 
