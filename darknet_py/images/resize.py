@@ -139,7 +139,7 @@ def sampling(fit: Fit, size: Size, frame: Size) -> tuple[np.ndarray, np.ndarray]
         pairs, second_share = _taps(size[axis], inner[axis])
         before = (frame[axis] - inner[axis]) // 2
         margins = ((before, frame[axis] - inner[axis] - before), (0, 0))
-        neighbours.append(np.pad(pairs.T, margins))
+        neighbours.append(np.pad(pairs.T.astype(np.int64), margins))
         shares.append(np.pad(np.stack([1 - second_share, second_share], 1), margins))
     return np.concatenate(neighbours), np.concatenate(shares)
 

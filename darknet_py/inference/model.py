@@ -24,6 +24,8 @@ from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines.base import Engine, EngineName, EngineSpec, Precision
 from darknet_py.inference.engines.choice import load_engine
 from darknet_py.inference.engines.exported import ExportedSpec
+from darknet_py.inference.engines.native.engine import NativeEngine
+from darknet_py.inference.engines.native.workspace import Photo
 from darknet_py.inference.pipeline import Process, run_batches
 from darknet_py.inference.sources import Image, Item, Source, is_one_image, is_stream, items
 from darknet_py.inference.threads import fork_safe, thread_limit
@@ -263,6 +265,8 @@ class Model:
 
     def _predict(self, fit: Fit, engine: Engine, images: list[np.ndarray]) -> list[Sequence[np.ndarray]]:
         """The engine's arrays for each BGR image."""
+        if isinstance(engine, NativeEngine) and engine.can_fit(fit):
+            return [[array[0] for array in engine(Photo(image, fit))] for image in images]
         info = self.info
         fitted = [fit_image(image, fit, (info.width, info.height), info.channels) for image in images]
         inputs = np.stack(fitted) if len(fitted) > 1 else fitted[0][None]  # one image needs no copy

@@ -75,7 +75,7 @@ def test_engine_agrees_with_pytorch(shared, monkeypatch, name):
     files[1].unlink()
     planes = recordings.seeded("network_input")(*recordings.forward(name)["input"])
     images = np.ascontiguousarray(planes.transpose(0, 2, 3, 1)) * 255
-    assert "OpenVINO" in fast.name
+    assert fast.name != reference.name
     outputs = list(zip(fast(images), reference(images), strict=True))
     if kind is Detector:
         # Sizes are exponentials, so each box is judged by itself: in shares of the input, or of its own size.

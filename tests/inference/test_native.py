@@ -13,14 +13,16 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
-from hypothesis import Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Detector, Network
+from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines import cache, loading
-from darknet_py.inference.engines.native import compile, kernel, plan, program, tasks, winograd
+from darknet_py.inference.engines.native import compile, kernel, plan, program, sample, tasks, winograd
 from darknet_py.inference.engines.native.machine import AVX2, AVX512, usable_machines
 from darknet_py.inference.engines.native.program import Program
+from darknet_py.inference.engines.native.workspace import Photo
 from darknet_py.layers import Shape
 from darknet_py.layers.activations import ACTIVATIONS
 from support.helpers import write_cfg
@@ -56,7 +58,7 @@ def compiled(network, machine, threads=3):
 
 def assert_agrees(network, machine):
     steps, runner = compiled(network, machine)
-    images, (expected,) = compile.sample_of(network, steps)
+    images, (expected,), _ = sample.sample_of(network, steps)
     with runner.run(np.full_like(images, np.nan)):  # whatever is read before it is written now shows
         pass
     results = []
@@ -269,3 +271,43 @@ def test_a_pickle_for_a_better_processor_or_another_system_is_refused(monkeypatc
     monkeypatch.setattr(program, name, value)
     with pytest.raises(DarknetError, match="Load it from its files again"):
         pickle.loads(pickled)
+
+
+def yolo(classes, mask, more=""):
+    filters = (5 + classes) * len(mask.split(","))
+    return conv(filters, 1, "linear") + f"[yolo] classes={classes} num=3 mask={mask} anchors=9,7,20,31,50,44 {more} "
+
+
+@pytest.mark.parametrize(
+    "classes, more", [(1, ""), (3, "scale_x_y=1.2"), (21, "scale_x_y=2 new_coords=1"), (80, "")], ids=str
+)
+def test_yolo_heads_are_decoded_as_pytorch_does(classes, more):
+    coarser = "[route] layers=1 " + conv(16, more="stride=2") + yolo(classes, "2", more)
+    layers = BODY + yolo(classes, "0,1", more) + coarser
+    fast = detector(layers)
+    assert fast.engine.name == "native kernels"
+    for ours, expected in zip(fast.raw(IMAGE).arrays, detector(layers, engine="torch").raw(IMAGE).arrays, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.fixture
+def resizer():
+    return compiled(network_of("[maxpool] size=1 stride=1", 24, 37), AVX2)[1]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(1, 90), st.integers(1, 120), st.sampled_from(["stretch", "letterbox"]), st.sampled_from([1, -1]))
+def test_the_resize_is_that_of_fit_image(resizer, height, width, fit, order):
+    part = IMAGE[::order, ::order, ::order][-height:, -width:]
+    with resizer.run(Photo(part, fit)) as (found,):
+        np.testing.assert_allclose(found[0, ..., :3], fit_image(part.copy(), fit, (37, 24)) / 255, atol=3e-5)
+    with resizer.run(np.zeros((1, 24, 37, 3), np.float32)) as (found,):  # the photo is forgotten
+        assert not found[..., :3].any()
+
+
+@MACHINES
+@pytest.mark.parametrize("size, pool", [((52, 52), ""), ((47, 101), ""), ((96, 104), "[maxpool] stride=2")])
+def test_winograd_takes_a_stride_of_two(machine, size, pool):
+    network = network_of(conv(48, more="stride=2") + pool, *size, channels=40)
+    (operation,) = assert_agrees(network, machine).operations
+    assert winograd.best_tile(operation.source.map, kernel.Window(3, (2, 2), 1), bool(pool))

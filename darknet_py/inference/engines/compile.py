@@ -13,9 +13,10 @@ from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines.base import EngineSpec
 from darknet_py.inference.engines.calibration import Calibration
 from darknet_py.inference.engines.convert import save_ir
-from darknet_py.inference.engines.native.compile import Sample, sample_of, write_program
+from darknet_py.inference.engines.native.compile import write_program
 from darknet_py.inference.engines.native.machine import Machine
 from darknet_py.inference.engines.native.plan import IMAGE, Plan, plan_for
+from darknet_py.inference.engines.native.sample import Sample, sample_of
 from darknet_py.inference.engines.openvino import MODEL
 from darknet_py.model_info import ModelInfo
 from darknet_py.network import Network
@@ -30,12 +31,13 @@ def build(
 ) -> Sample | None:
     """Write `network.predict` to `folder`. The network is rewritten, and of no use afterwards.
 
-    With a `machine`, and layers that suit its kernels, those become a `Program`, and OpenVINO's graph takes its
-    outputs. Otherwise the graph takes (1, H, W, C) floats from 0 to 255.
+    With a `machine`, and layers that suit its kernels, those become a `Program`, and any others a graph for OpenVINO
+    that takes its outputs. Otherwise the graph takes (1, H, W, C) floats from 0 to 255.
 
     Returns:
         What the program should compute for one image, if there is a program.
     """
+    network.require_predictable()
     network.fold()
     if spec.precision == "int8":
         frame = (info.width, info.height)
@@ -52,9 +54,10 @@ def build(
             save_ir(predict, [torch.zeros(1, info.height, info.width, info.channels)], folder / MODEL)
             return None
         write_program(plan, folder)
-        maps = [plan.outputs[index].map for index in plan.wanted]
-        examples = [torch.zeros(1, output.height, output.width, output.stride) for output in maps]
-        save_ir(_rest_of(network, plan), examples, folder / MODEL)
+        if not plan.heads:
+            maps = [plan.outputs[index].map for index in plan.wanted]
+            examples = [torch.zeros(1, output.height, output.width, output.stride) for output in maps]
+            save_ir(_rest_of(network, plan), examples, folder / MODEL)
         return sample
     except DarknetError:
         raise

@@ -57,7 +57,7 @@ def load(spec: EngineSpec, native: bool) -> tuple[ModelInfo, Engine] | None:
 def _open(folder: Path, metadata: dict[str, Any], spec: EngineSpec, mapped: bool = True) -> Engine:
     from darknet_py._utils.runtimes import core
 
-    model = core.read_model(folder / MODEL, config={"ENABLE_MMAP": mapped})
+    model = core.read_model(folder / MODEL, config={"ENABLE_MMAP": mapped}) if metadata["graph"] else None
     if metadata["native"]:
         return NativeEngine(Program.load(folder, cores(spec.threads), mapped), model, spec.threads)
     return OpenVinoEngine(model, spec.precision, spec.threads)
@@ -100,6 +100,7 @@ def _build(
             with redirect_notices(lambda _: None):  # those about the cfg have been given
                 return load(spec, native=False)
         metadata["native"] = sample is not None
+        metadata["graph"] = (draft / MODEL).exists()
 
         files_unchanged = _key(spec, calibration, machine) == key
         entry = cache.publish(draft, key, metadata) if key and cacheable and files_unchanged else None

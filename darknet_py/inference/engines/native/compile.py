@@ -1,11 +1,11 @@
 """From a plan to the files of a `Program`: a kernel for each step, and its weights in the order that it reads them."""
 
+import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,72 +13,71 @@ from torch import Tensor
 from darknet_py.inference.engines.native import winograd
 from darknet_py.inference.engines.native.code import WORD
 from darknet_py.inference.engines.native.direct import Convolution, Direct
-from darknet_py.inference.engines.native.kernel import Kernel, Window
+from darknet_py.inference.engines.native.ends import Decode, Resize
+from darknet_py.inference.engines.native.kernel import Kernel, Map, Window
 from darknet_py.inference.engines.native.machine import LINE, Machine, compile_ir, round_up
 from darknet_py.inference.engines.native.pixelwise import Copy, Depthwise, Maximum, Shuffle
 from darknet_py.inference.engines.native.plan import IMAGE, Operation, Output, Plan
-from darknet_py.inference.engines.native.program import CODE, WEIGHTS, Layout, Program
+from darknet_py.inference.engines.native.program import CODE, WEIGHTS
 from darknet_py.inference.engines.native.tasks import Step, write_ir
+from darknet_py.inference.engines.native.workspace import TABLE_WORDS, Layout, Region
 from darknet_py.layers.convolutional import Convolutional
 from darknet_py.layers.pooling import MaxPool
 from darknet_py.layers.rearrange import Reorg, Upsample
-from darknet_py.network import Network
 
-TOLERANCE = 1e-3  # of an output's largest value; rounding stays a hundred times lower
 NEGLIGIBLE = 1e-30  # a weight; its products would be subnormal numbers, on which some processors are very slow
-
-
-class Sample(NamedTuple):
-    """An image, and what PyTorch makes of it: a program must match that on this machine before it is trusted."""
-
-    images: np.ndarray  # (1, H, W, C) floats from 0 to 255
-    outputs: list[np.ndarray]  # (1, rows, columns, channels) each
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether there is anything to match. Untrained weights can overflow."""
-        return all(np.isfinite(output).all() for output in self.outputs)
-
-    def is_matched_by(self, program: Program) -> bool:
-        with program.run(self.images) as found:
-            for padded, expected in zip(found, self.outputs):
-                tolerance = TOLERANCE * np.abs(expected).max()
-                if not np.allclose(padded[..., : expected.shape[3]], expected, rtol=0, atol=tolerance):
-                    return False
-        return True
-
-
-@torch.no_grad()
-def sample_of(network: Network, plan: Plan) -> Sample:
-    channels, height, width = network.context.image_shape
-    images = np.random.default_rng(0).random((1, height, width, channels), np.float32) * 255
-    planes = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
-    outputs = {IMAGE: planes} | network.run(planes, set(plan.wanted) - {IMAGE})
-    return Sample(images, [outputs[index].permute(0, 2, 3, 1).numpy() for index in plan.wanted])
 
 
 @torch.no_grad()
 def write_program(plan: Plan, folder: Path) -> None:
     """Compile the layers of a folded network into files that `Program.load` reads."""
-    steps = []
+    image = plan.outputs[IMAGE]
+    outputs = [_region(plan.outputs[index]) for index in plan.wanted]
+    steps: list[Step] = []
     with (folder / WEIGHTS).open("wb") as file:
-        for operation in plan.operations:
-            kernel = _kernel_for(operation, plan.machine)
-            addend = operation.addend.address if operation.addend else 0
-            steps.append(Step(kernel, operation.source.address, operation.target.address, addend, file.tell() // WORD))
-            for piece in _weights_for(operation, kernel):
+
+        def add(kernel: Kernel, source: int, target: int, addend: int = 0, weights: Iterable[Tensor] = ()) -> None:
+            steps.append(Step(kernel, source, target, addend, file.tell() // WORD))
+            for piece in weights:
                 file.write(piece.contiguous().numpy().data)
             line = LINE * WORD
             file.write(bytes(line - file.tell() % line))  # never nothing, since an empty file cannot be mapped
+
+        table = round_up(plan.size, LINE)
+        size = table + TABLE_WORDS * (image.shape.height + image.shape.width)
+        if image.shape.channels == 3:
+            add(Resize(plan.machine, image.map, image.map, "linear", None), table, image.address)
+
+        for operation in plan.operations:
+            kernel = _kernel_for(operation, plan.machine)
+            addend = operation.addend.address if operation.addend else 0
+            add(kernel, operation.source.address, operation.target.address, addend, _weights_for(operation, kernel))
+
+        predictions = size
+        for head, decode in zip(plan.heads, _decoders(plan)):
+            lines = decode.pack(head, (image.shape.width, image.shape.height))
+            add(decode, plan.outputs[head.index - 1].address, predictions, weights=lines)
+        if plan.heads:
+            predictors = decode.target.pixels
+            for shape in ((1, predictors, 4), (1, predictors, decode.classes), (1, predictors)):
+                outputs.append((size, shape))
+                size += math.prod(shape)
+
     (folder / CODE).write_bytes(compile_ir(write_ir(steps), plan.machine))
     scratch = round_up(max(step.kernel.scratch for step in steps) + 1, LINE)
-    outputs = [_place(plan.outputs[index]) for index in plan.wanted]
-    image = _place(plan.outputs[IMAGE])
-    Layout(sys.platform, plan.machine.level, len(steps), plan.size, scratch, image, outputs).save(folder)
+    Layout(sys.platform, plan.machine.level, len(steps), size, scratch, table, _region(image), outputs).save(folder)
 
 
-def _place(output: Output) -> tuple[int, int, int, int]:
-    return output.address, output.shape.height, output.shape.width, output.map.stride
+def _region(output: Output) -> Region:
+    return output.address, (1, output.shape.height, output.shape.width, output.map.stride)
+
+
+def _decoders(plan: Plan) -> Iterator[Decode]:
+    counts = [head.shape.size // head.entries for head in plan.heads]
+    for head, first in zip(plan.heads, accumulate(counts, initial=0)):
+        source = plan.outputs[head.index - 1].map
+        target = Map(head.entries, sum(counts), 1, head.entries)
+        yield Decode(plan.machine, source, target, "linear", None, head.classes, head.options.new_coords, first)
 
 
 def _kernel_for(operation: Operation, machine: Machine) -> Kernel:

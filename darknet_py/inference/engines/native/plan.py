@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from darknet_py.heads import Yolo
 from darknet_py.inference.engines.native.direct import LONGEST_COPY
 from darknet_py.inference.engines.native.kernel import ACTIVATIONS, RISING, Map
 from darknet_py.inference.engines.native.machine import LINE, Machine, round_up
@@ -96,7 +97,8 @@ def plan_for(network: Network, machine: Machine) -> "Plan | None":
     if sum(layer.flops for layer in body) < max(sum(layer.flops for layer in rest), FEWEST_FLOPS):
         return None
     wanted = computed.intersection(source for layer in rest for source in layer.sources) or {layers[-1].index}
-    return Plan(body, sorted(wanted), context.image_shape, machine)
+    heads = [layer for layer in rest if type(layer) is Yolo and layer.index - 1 in computed]
+    return Plan(body, sorted(wanted), context.image_shape, machine, heads if len(heads) == len(rest) else [])
 
 
 class Plan:
@@ -107,6 +109,7 @@ class Plan:
         wanted: The numbers of those whose outputs are needed afterwards.
         image: The input's shape.
         machine: What it is for.
+        heads: Those to decode, if nothing else is left of the network.
 
     Attributes:
         operations: The steps, in order.
@@ -114,7 +117,10 @@ class Plan:
         size: The floats of memory that all of them take. The first are never written, and serve as padding.
     """
 
-    def __init__(self, layers: Sequence[Layer], wanted: Sequence[int], image: Shape, machine: Machine) -> None:
+    def __init__(
+        self, layers: Sequence[Layer], wanted: Sequence[int], image: Shape, machine: Machine, heads: Sequence[Yolo] = ()
+    ) -> None:
+        self.heads = heads
         self.machine = machine
         self.wanted = wanted
         self._readers: dict[int, list[Layer]] = defaultdict(list)

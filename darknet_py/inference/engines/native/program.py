@@ -1,12 +1,10 @@
 """Running compiled layers. This needs neither torch nor the kernels' Python."""
 
 import ctypes
-import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,51 +14,12 @@ import numpy as np
 from darknet_py.errors import DarknetError
 from darknet_py.inference.engines.native.machine import LINE, link, usable_machines
 from darknet_py.inference.engines.native.pool import Pool
+from darknet_py.inference.engines.native.workspace import Layout, Photo, Workspace, aligned_zeros
 
 ENTRY = "run"
 SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64, ctypes.c_int64)
-LAYOUT = "native.json"
 CODE = "native.o"
 WEIGHTS = "native.bin"
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a program needs of its caller. Sizes and offsets count floats.
-
-    Attributes:
-        system: As `sys.platform` names it. Systems pass a function's arguments in different ways.
-        level: The instruction set.
-        steps: How many kernels run in turn.
-        maps: The size of the memory for the layers' outputs. It must start as zeros.
-        scratch: The size of each thread's own memory.
-        image: The offset, height, width and stride of the input in `maps`.
-        outputs: The same for each output.
-    """
-
-    system: str
-    level: str
-    steps: int
-    maps: int
-    scratch: int
-    image: tuple[int, int, int, int]
-    outputs: list[tuple[int, int, int, int]]
-
-    def save(self, folder: Path) -> None:
-        (folder / LAYOUT).write_text(json.dumps(asdict(self)))
-
-
-class Workspace:
-    """The memory for one image at a time."""
-
-    def __init__(self, layout: Layout, threads: int) -> None:
-        self.maps = _aligned_zeros(layout.maps)
-        self.scratch = _aligned_zeros(threads * layout.scratch).reshape(threads, -1)
-        self.image = self._view(*layout.image)
-        self.outputs = [self._view(*output) for output in layout.outputs]
-
-    def _view(self, offset: int, height: int, width: int, stride: int) -> np.ndarray:
-        return self.maps[offset : offset + height * width * stride].reshape(1, height, width, stride)
 
 
 class Program:
@@ -82,7 +41,7 @@ class Program:
                 "Load it from its files again."
             )
         self._arguments = (layout, code, weights, threads)
-        self._layout = layout
+        self.layout = layout
         self._weights = weights
         self._threads = threads
         self._linked = link(code, machine)
@@ -95,20 +54,20 @@ class Program:
     @classmethod
     def load(cls, folder: Path, threads: int, mapped: bool = True) -> "Program":
         """Read what `write_program` wrote. If `mapped`, the weights stay in their file, which processes then share."""
-        layout = Layout(**json.loads((folder / LAYOUT).read_text()))
+        layout = Layout.load(folder)
         weights = np.memmap(folder / WEIGHTS, np.float32, "r")
         return cls(layout, (folder / CODE).read_bytes(), weights if mapped else _aligned_copy(weights), threads)
 
     @contextmanager
-    def run(self, images: np.ndarray, alone: bool = False) -> Iterator[list[np.ndarray]]:
+    def run(self, image: np.ndarray | Photo, alone: bool = False) -> Iterator[list[np.ndarray]]:
         """Run the layers on one image. Threads share the work, unless `alone` or other calls keep the cores busy.
 
         Args:
-            images: (1, H, W, C) floats from 0 to 255.
+            image: (1, H, W, C) floats from 0 to 255, or a photo that is yet to be fitted.
             alone: Compute on the calling thread only.
 
         Yields:
-            Each output as (1, rows, columns, channels and padding). They are good until the block ends.
+            `Layout.outputs`. A layer's is (1, rows, columns, channels and padding). They last until the block ends.
         """
         if self._pool.process != os.getpid():  # forked
             self._pool = Pool(self._threads)
@@ -116,16 +75,20 @@ class Program:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self._layout, self._threads)
+            workspace = Workspace(self.layout, self._threads)
         try:
             pool.busy.add(workspace)
             threads = 1 if alone else max(pool.threads // len(pool.busy), 1)
-            np.multiply(images, np.float32(1 / 255), out=workspace.image)
+            if isinstance(image, Photo):
+                workspace.aim_at(image)
+            else:
+                workspace.fill(image)
             # New for each call: a helper that starts only after the end finds no task left, and touches nothing else.
-            counters = _aligned_zeros(self._layout.steps * (threads + 1) * LINE)
+            counters = aligned_zeros(self.layout.steps * (threads + 1) * LINE)
             for thread in range(1, threads):
                 pool.submit(partial(self._work, workspace, counters, thread, threads))
             self._work(workspace, counters, 0, threads)
+            workspace.photo = None
             yield workspace.outputs
         finally:
             pool.busy.discard(workspace)
@@ -143,14 +106,7 @@ def _unpickle(layout: Layout, code: bytes, weights: np.ndarray, threads: int) ->
     return Program(layout, code, _aligned_copy(weights), threads)
 
 
-def _aligned_zeros(floats: int) -> np.ndarray:
-    """An array that starts at a cache line."""
-    room = np.zeros(floats + LINE, np.float32)
-    start = -(room.ctypes.data // room.itemsize) % LINE
-    return room[start : start + floats]
-
-
 def _aligned_copy(floats: np.ndarray) -> np.ndarray:
-    copy = _aligned_zeros(len(floats))
+    copy = aligned_zeros(len(floats))
     copy[:] = floats
     return copy

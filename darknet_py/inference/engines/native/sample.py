@@ -1,0 +1,49 @@
+"""An image, and what PyTorch makes of it. A program must match that on this machine before it is trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from darknet_py.inference.engines.native.plan import IMAGE, Plan
+from darknet_py.inference.engines.native.program import Program
+from darknet_py.network import Network
+
+TOLERANCE = 1e-3  # of a map's largest value, or of a prediction; rounding stays a hundred times lower
+STRAYS = (
+    0.01  # the share of predictions that may be further off, since a head magnifies an untrained network's rounding
+)
+
+
+class Sample(NamedTuple):
+    images: np.ndarray  # (1, H, W, C) floats from 0 to 255
+    maps: list[np.ndarray]  # (1, rows, columns, channels) each
+    predictions: list[np.ndarray]  # as `Network.decode` gives them, if the program decodes
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether there is anything to match. Untrained weights can overflow."""
+        return all(np.isfinite(output).all() for output in self.maps)
+
+    def is_matched_by(self, program: Program) -> bool:
+        with program.run(self.images) as found:
+            for padded, expected in zip(found, self.maps):
+                tolerance = TOLERANCE * np.abs(expected).max()
+                if not np.allclose(padded[..., : expected.shape[3]], expected, rtol=0, atol=tolerance):
+                    return False
+            for ours, expected in zip(found[len(self.maps) :], self.predictions):
+                is_close = np.isclose(ours.clip(max=10), expected.clip(max=10), rtol=TOLERANCE, atol=TOLERANCE)
+                if is_close.mean() < 1 - STRAYS:
+                    return False
+        return True
+
+
+@torch.no_grad()
+def sample_of(network: Network, plan: Plan) -> Sample:
+    channels, height, width = network.context.image_shape
+    images = np.random.default_rng(0).random((1, height, width, channels), np.float32) * 255
+    planes = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    outputs = {IMAGE: planes} | network.run(planes, set(plan.wanted) - {IMAGE})
+    maps = [outputs[index].permute(0, 2, 3, 1).numpy() for index in plan.wanted]
+    decoded = [head.decode(outputs[head.index - 1], (width, height)) for head in plan.heads]
+    return Sample(images, maps, [torch.cat(parts, 1).numpy() for parts in zip(*decoded)])
