@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines import cache, loading
-from darknet_py.inference.engines.native import compile, kernel, plan, program, sample, tasks, winograd
+from darknet_py.inference.engines.native import compile, ends, kernel, plan, program, sample, tasks, winograd
 from darknet_py.inference.engines.native.machine import AVX2, AVX512, usable_machines
 from darknet_py.inference.engines.native.program import Program
 from darknet_py.inference.engines.native.workspace import Photo
@@ -303,6 +303,18 @@ def test_the_resize_is_that_of_fit_image(resizer, height, width, fit, order):
         np.testing.assert_allclose(found[0, ..., :3], fit_image(part.copy(), fit, (37, 24)) / 255, atol=3e-5)
     with resizer.run(np.zeros((1, 24, 37, 3), np.float32)) as (found,):  # the photo is forgotten
         assert not found[..., :3].any()
+
+
+@pytest.mark.parametrize("pixels", [IMAGE[..., :1], IMAGE[:0], IMAGE.astype(np.uint16)])
+def test_the_resize_takes_only_colour_bytes(resizer, pixels):
+    with pytest.raises(ValueError, match="bytes"), resizer.run(Photo(pixels, "stretch")):
+        pass
+
+
+def test_the_check_against_pytorch_covers_the_resize(monkeypatch, tmp_path):
+    monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(ends, "BGR_TO_RGB", (0, 1, 2))
+    assert detector().engine.name == "OpenVINO"
 
 
 @MACHINES

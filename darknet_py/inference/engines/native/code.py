@@ -157,7 +157,7 @@ class Pointer(Value):
         """Load a 32-bit integer."""
         return Int(self.builder, self.builder.zext(self.builder.load(self.raw, typ=INT32), INT))
 
-    def load_address(self) -> Int:
+    def load_int64(self) -> Int:
         """Load a 64-bit integer."""
         return Int(self.builder, self.builder.load(self.raw, typ=INT))
 

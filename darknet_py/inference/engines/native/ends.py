@@ -24,12 +24,12 @@ class Resize(Kernel):
         offsets = operands.source  # two 64-bit integers for each row, and then for each column
         shares = offsets + 4 * (height + width)
         for task in tasks:
-            with code.when(offsets.load_address().differs_from(0)):  # or else the caller has fitted the image
+            with code.when(offsets.load_int64().differs_from(0)):  # or else the caller has fitted the image
                 for y in self.rows_of(code, task):
-                    rows = [(offsets + y * 4 + side * 2).load_address() for side in (0, 1)]
+                    rows = [(offsets + y * 4 + side * 2).load_int64() for side in (0, 1)]
                     down = [(shares + y * 2 + side).broadcast(3) for side in (0, 1)]
                     for x in code.loop(width):
-                        columns = [(offsets + (x + height) * 4 + side * 2).load_address() for side in (0, 1)]
+                        columns = [(offsets + (x + height) * 4 + side * 2).load_int64() for side in (0, 1)]
                         across = [(shares + (x + height) * 2 + side).broadcast(3) for side in (0, 1)]
                         lines = [_blend([(row + column).bytes_at(3) for column in columns], across) for row in rows]
                         inside = (down[0] + down[1]) * (across[0] + across[1])  # 0 in a letterbox's grey margin

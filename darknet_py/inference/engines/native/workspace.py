@@ -80,6 +80,8 @@ class Workspace:
 
     def aim_at(self, photo: Photo) -> None:
         """Have the program's first step read this photo."""
+        if photo.pixels.dtype != np.uint8 or photo.pixels.shape[2:] != (3,) or not photo.pixels.size:
+            raise ValueError("A photo is (H, W, 3) bytes.")  # the kernel would read past the end of anything else
         pixels = photo.pixels if photo.pixels.strides[2] == 1 else np.ascontiguousarray(photo.pixels)
         self.photo = Photo(pixels, photo.fit)
         _, height, width, _ = self._image.shape
