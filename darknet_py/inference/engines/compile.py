@@ -73,7 +73,7 @@ def _rest_of(network: Network, plan: Plan) -> Callable[..., Sequence[Tensor]]:
         given = dict.fromkeys(plan.outputs, unused)
         for index, pixels in zip(plan.wanted, maps):
             given[index] = pixels[..., : plan.outputs[index].shape.channels].permute(0, 3, 1, 2)
-        for index in plan.outputs.keys() - {IMAGE}:
+        for index in plan.outputs.keys() - {IMAGE}:  # the program's layers only hand over what it has computed
             network.layers[index].forward = lambda *_, index=index: given[index]
         return network.predict(given[IMAGE])
 

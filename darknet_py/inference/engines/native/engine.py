@@ -48,7 +48,10 @@ class NativeEngine:
 
     def __call__(self, image: np.ndarray | Photo, /) -> list[np.ndarray]:
         with self._program.run(image, self._alone) as outputs:
-            return self._rest(*outputs) if self._rest else [decoded.copy() for decoded in outputs[-3:]]
+            if self._rest:
+                return self._rest(*outputs)
+            *_, boxes, scores, objectness = outputs
+            return [boxes.copy(), scores.copy(), objectness.copy()]
 
     def streaming(self) -> "NativeEngine":
         return self if self._alone or self.concurrency == 1 else self._streaming

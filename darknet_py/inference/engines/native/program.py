@@ -46,8 +46,8 @@ class Program:
         self._threads = threads
         self._linked = link(code, machine)
         self._function = SIGNATURE(self._linked.get_function_address(ENTRY))
-        give_way = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
-        self._give_way = ctypes.cast(give_way, ctypes.c_void_p)
+        sched_yield = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+        self._sched_yield = ctypes.cast(sched_yield, ctypes.c_void_p)
         self._idle: list[Workspace] = []
         self._pool = Pool(threads)
 
@@ -96,7 +96,7 @@ class Program:
 
     def _work(self, workspace: Workspace, counters: np.ndarray, thread: int, threads: int) -> None:
         arrays = (workspace.maps, self._weights, workspace.scratch[thread], counters)
-        self._function(*(array.ctypes.data for array in arrays), self._give_way, thread, threads)
+        self._function(*(array.ctypes.data for array in arrays), self._sched_yield, thread, threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, self._arguments

@@ -40,14 +40,14 @@ def write_ir(steps: Sequence[Step]) -> str:
 
     def write_steps(first: int) -> Code:
         with Code(module, f"steps{first}", PARAMETERS) as code:
-            maps, weights, scratch, all_counters, give_way, thread, threads = code.arguments
+            maps, weights, scratch, all_counters, sched_yield, thread, threads = code.arguments
             for number, step in enumerate(steps[first : first + STEPS_PER_FUNCTION], first):
                 counters = all_counters + (threads + 1) * (number * LINE)
                 operands = Operands(
                     maps + step.source, maps + step.target, maps + step.addend, weights + step.weights, scratch, maps
                 )
                 code.call(functions[step.kernel], *operands, counters, thread, threads)
-                code.call(wait, counters, code.integer(step.kernel.tasks), give_way)
+                code.call(wait, counters, code.integer(step.kernel.tasks), sched_yield)
         return code
 
     with Code(module, ENTRY, PARAMETERS) as entry:
@@ -84,12 +84,12 @@ def _claim(code: Code, tasks: int, counters: Pointer, thread: Int, threads: Int)
 
 def _write_wait(module: ir.Module) -> Code:
     with Code(module, "wait", [Pointer, Int, Pointer]) as code:
-        finished, tasks, give_way = code.arguments
+        finished, tasks, sched_yield = code.arguments
         pauses = Variable(code.integer(0))
         for go_on_if in code.repeat():
             go_on_if(finished.read_counter() < tasks)
             code.pause()
             pauses.value = pauses.value + 1
             with code.when(pauses.value > PATIENCE):
-                give_way.call()
+                sched_yield.call()
     return code
