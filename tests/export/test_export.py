@@ -48,7 +48,9 @@ def test_command_writes_a_described_file_and_prints_the_difference(capfd, recwar
     assert b".py" not in Path("out/model.onnx").read_bytes()  # torch notes each node's source file
 
 
-@pytest.mark.parametrize("suffix", ["onnx", "tflite", pytest.param("param", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "suffix", ["onnx", *(pytest.param(each, marks=pytest.mark.slow) for each in ("tflite", "param"))]
+)
 def test_convert_script_is_the_same_command_and_leaves_no_trace(tmp_path, suffix):
     """Nothing opens a socket or writes to the home folder, though `CI` and the opt-outs are unset."""
     files, home = small(), tmp_path / "home"
@@ -168,6 +170,7 @@ def test_pipeline_finds_what_detector_finds_with_no_cap(head, nms, dialect):
             np.testing.assert_allclose(np.sort(ours, 0), np.sort(theirs, 0), atol=0.01)
 
 
+@pytest.mark.slow
 def test_pipeline_may_find_nothing():
     """Even straight after an image with boxes, whose results a runtime may still hold."""
     network = Network.from_cfg(write_cfg("[convolutional] filters=16 size=1 activation=linear " + YOLO))

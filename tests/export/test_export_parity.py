@@ -29,7 +29,7 @@ def fitted(image, facts):
     return fit_image(image, facts["fit"], frame, int(facts["channels"])).transpose(2, 0, 1)[None].copy() / 255
 
 
-@pytest.mark.parametrize("name", slow_except(DETECTORS, "yolov3-tiny.letterbox"))
+@pytest.mark.parametrize("name", slow_except(DETECTORS, "yolo-lite-voc.letterbox"))
 def test_default_file_gives_recorded_detections(shared, name):
     model, fit = name.split(".")
     export(*model_files(shared, model), "model.onnx", fit=fit)
@@ -45,7 +45,8 @@ def test_default_file_gives_recorded_detections(shared, name):
             assert_same_detections(class_id[keep], scores[row, class_id][keep], xyxy[keep], rows)
 
 
-@pytest.mark.parametrize("name", slow_except(DETECTORS, "yolo-lite-voc.letterbox"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", DETECTORS)
 def test_pipeline_gives_recorded_detections(shared, name):
     model, fit = name.split(".")
     export(*model_files(shared, model), "model.onnx", fit=fit, pipeline=True, thresh=0.25)
@@ -73,7 +74,7 @@ def test_classifier_gives_recorded_top_five(shared, pipeline):
         [(name, suffix) for name in DETECTORS for suffix in ("onnx", "tflite", "param")],
         ("yolov4-tiny.stretch", "tflite"),
         ("yolo-lite-bn-voc.letterbox", "tflite"),
-        ("mobilenet-nano-voc.stretch", "param"),
+        ("yolov3-tiny.letterbox", "param"),
         ("yolo-lite-voc.stretch", "param"),
     ),
 )
@@ -143,7 +144,7 @@ def test_each_kind_of_layer_agrees(name, dialect):
 
 
 @pytest.mark.parametrize(
-    ("name", "dialect"), slow_except([kind for kind in KINDS if kind[0] in ANY_SIZE], ("reorg", None), ("region", None))
+    ("name", "dialect"), slow_except([kind for kind in KINDS if kind[0] in ANY_SIZE], ("region", None))
 )
 def test_each_kind_of_layer_agrees_at_any_size(name, dialect):
     cfg, weights = files_of(name)
