@@ -86,7 +86,7 @@ def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
 
     cfg, *rest = words
     stands_alone = is_exported(cfg) or model_name(cfg)
-    if not rest or (stands_alone and Path(rest[0]).suffix not in (".weights", ".backup")):
+    if not rest or (stands_alone and Path(rest[0]).suffix not in (".weights", ".backup", ".bin")):
         return cfg, None, rest
     return cfg, rest[0], rest[1:]
 

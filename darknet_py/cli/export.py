@@ -21,7 +21,7 @@ from darknet_py.cli.options import SHARE, command, fit_options, names_option, ne
 @click.option("-thresh", "--thresh", type=SHARE, help="The pipeline's score threshold [default: the dialect's].")
 @click.option("--nms", type=SHARE, help="The pipeline's NMS threshold; 0 keeps every box [default: 0.45].")
 @click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", show_default=True)
-@click.option("--images", metavar="SOURCE", help="Images to calibrate int8 on. The check uses them too.")
+@click.option("--images", "--calibration", "images", metavar="SOURCE", help="Typical images, for int8 and the check.")
 @click.option("--opset", type=int, metavar="N", help="ONNX's operator set, from 11 up [default: 18].")
 @names_option
 @fit_options

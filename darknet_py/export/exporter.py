@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from darknet_py._utils.environment import SET_BY_TORCH, restoring
 from darknet_py._utils.files import PathLike, atomic
 from darknet_py.dialect import DialectName, Fit
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, Place
 from darknet_py.export.check import check, make_trials
 from darknet_py.export.files import FORMATS, LITERT, NCNN, ONNX, is_exported, is_our_ncnn_weights, paths_of
 from darknet_py.export.forms import DEFAULT_NMS, Decoded, Pipeline, Raw, TreeLogits
@@ -25,6 +25,7 @@ from darknet_py.images.resize import fit_image
 from darknet_py.inference.engines.calibration import typical_images
 from darknet_py.inference.sources import Source
 from darknet_py.model_info import ModelSpec
+from darknet_py.notices import log, notice
 
 Precision = Literal["fp32", "fp16", "int8"]
 WEIGHTS_BYTES = 2000 << 20  # a file ends at 2 GiB
@@ -119,6 +120,12 @@ def export(
     _spare_other_files(path, [spec.cfg, spec.weights, spec.names, images, *(sample.source for sample in samples)])
     network, info = spec.load()
     info, class_names = spec.finish(info)
+    if info.tile:
+        message = (
+            f"it was trained on tiles {info.tile} pixels wide, which the exported graph does not cut. "
+            "darknet-py does so when it runs the file, and a program of your own must too."
+        )
+        notice(message, "exported-without-tiles", Place(spec.cfg))
 
     form: Decoded
     leaves_tree = info.tree is not None and suffix != ONNX
@@ -146,6 +153,7 @@ def export(
         file = writer.file(shapes, facts)
         differences = check(file, form, trials, "fp32")
         if precision == "int8":
+            log.info(f"Calibrating int8 on {len(samples)} {'image' if len(samples) == 1 else 'images'}.")
             pictures = (as_image(sample.content) for sample in samples)
             writer.to_int8(fit_image(picture, info.fit, form.frame, info.channels) for picture in pictures)
         elif precision == "fp16":

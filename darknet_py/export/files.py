@@ -88,6 +88,8 @@ def pack_ncnn(path: Path, layers: bytes, weights: bytes, metadata: Metadata) -> 
 def read_exported(path: Path) -> ExportedFile:
     """Read a file that `export` wrote. Any other, and one that is damaged, is a `DarknetError`."""
     suffix = path.suffix.lower()
+    if suffix == NCNN and not paths_of(path)[1].exists():
+        raise DarknetError(f"{path}: its weights are missing. Put them beside it, as {paths_of(path)[1].name}.")
     contents = [read_bytes(each, FILE_BYTES) for each in paths_of(path)]
     unpack: Any = {ONNX: _unpack_onnx, LITERT: _unpack_litert, NCNN: _unpack_ncnn}[suffix]
     try:

@@ -15,6 +15,7 @@ import pytest
 import torch
 
 from darknet_py import DarknetError, Detector, Network, official
+from darknet_py.datasets.shapes import draw_shapes
 from darknet_py.export import export, onnx_writer
 from darknet_py.export.graph import to_onnx, trace
 from darknet_py.images.io import read_image, write_image
@@ -311,17 +312,36 @@ def run_page(shared, text):
     for line in "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL)).splitlines():
         run(*shlex.split(line)[1:])
     spaces = []
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        spaces.append({})
-        exec(block, spaces[-1])
+    for block in python_blocks(text):
+        if "import " in block:  # any other is a part of a program
+            spaces.append({})
+            exec(block, spaces[-1])
     return spaces
 
 
-def assert_same_best_box(program, found):
+def python_blocks(text):
+    return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+
+
+def assert_same_best_box(program, found, pixels=10):
     best = program["scores"][program["rows"], program["class_id"]].argmax()
     left, top, width, height = program["xywh"][best]
     same = found[found.class_id == program["class_id"][best]]
-    np.testing.assert_allclose([left, top, left + width, top + height], same.xyxy[0], atol=10)
+    np.testing.assert_allclose([left, top, left + width, top + height], same.xyxy[0], atol=pixels)
+
+
+@pytest.mark.parametrize(("name", "below", "beside"), [("model.tflite", 60, 0), ("model.param", 0, 120)])
+def test_the_pages_margins_for_a_letterbox(name, below, beside):
+    _, litert, margins, ncnn, *_ = python_blocks((ROOT / "docs/export.md").read_text(encoding="utf-8"))
+    export(ROOT / "cfg/shapes.cfg", ROOT / "tests/stored/shapes.weights", name, overrides={"net.width": 160})
+    picture, _ = draw_shapes(np.random.default_rng(0), most=1)
+    write_image("dog.jpg", np.pad(picture, [(0, below), (0, beside), (0, 0)], "median"))
+    reading = 'image = cv2.imread("dog.jpg")\n'
+    program = {}
+    exec((litert if name == "model.tflite" else ncnn).replace(reading, reading + margins), program)
+    program["xywh"][:, :2] -= (program["left"], program["top"])
+    assert program["left"] + program["top"] > 0
+    assert_same_best_box(program, Detector(name)("dog.jpg"), pixels=3)
 
 
 def test_the_pages_programs_for_phones(shared):

@@ -262,10 +262,23 @@ def test_a_foreign_or_missing_file(shapes):
     onnx.save(model, "foreign.onnx")
     assert "foreign.onnx: this is not a whole ONNX file from" in run("detect", "foreign.onnx", "a.png", status=1).err
     write("alone.param", (shapes / "m.param").read_bytes().replace(b"\n", b"\r\n"))
-    assert "alone.bin" in run("detect", "alone.param", "a.png", status=1).err
+    assert "beside it, as alone.bin" in run("detect", "alone.param", "a.png", status=1).err
     shutil.copy(shapes / "m.bin", "alone.bin")
     assert Detector("alone.param").names == list(NAMES)  # the line ends do not matter
     assert "exported already" in run("export", "alone.param", "m.onnx", status=1).err
+
+
+def test_both_of_ncnns_files_may_be_named(shapes):
+    write_image("a.png", scenes.frame(3))
+    assert "%" in run("detect", shapes / "m.param", shapes / "m.bin", "a.png").out
+    other = shutil.copy(shapes / "m.bin", "other.bin")
+    assert "Leave out other.bin" in run("detect", shapes / "m.param", other, "a.png", status=1).err
+
+
+def test_export_tells_of_tiles_and_of_its_calibration():
+    write_image("a.png", scenes.frame(3))
+    said = run("export", *SHAPES, "m.tflite", "--precision", "int8", "--calibration", "a.png", "--set", "net.tile=192")
+    assert "tiles 192 pixels wide" in said.err and "Calibrating int8 on 1 image." in said.err
 
 
 def test_calibration_is_spread_over_what_has_an_end():

@@ -12,9 +12,10 @@ from typing import Any, get_args
 import numpy as np
 
 from darknet_py import official
+from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, DialectName, Fit
 from darknet_py.errors import DarknetError
-from darknet_py.export.files import ONNX, ExportedFile, read_exported
+from darknet_py.export.files import ONNX, ExportedFile, paths_of, read_exported
 from darknet_py.export.runtime import Arrays, CannotRun, Session, open_session, runtime_for
 from darknet_py.formats.cfg import Overrides
 from darknet_py.formats.trees import Tree
@@ -30,7 +31,7 @@ class ExportedSpec:
     """An exported file's path, and the user's choices. The fields are `Model`'s arguments."""
 
     path: Path
-    weights: object = None
+    weights: PathLike | None = None
     names: Names = None
     device: str | None = None
     precision: str | None = None
@@ -63,7 +64,8 @@ class ExportedSpec:
 
     def _check_choices(self, file: ExportedFile) -> None:
         runtime = runtime_for(file.suffix)
-        if self.weights is not None:
+        own_bin = [path.resolve() for path in paths_of(self.path)[1:]]  # ncnn's users name both of its files
+        if self.weights is not None and Path(self.weights).resolve() not in own_bin:
             raise DarknetError(f"{self.path}: an exported file brings its own weights. Leave out {self.weights}.")
         if self.calibration is not None:
             raise DarknetError(f"{self.path}: int8 is calibrated by `export --images`. Leave out --calibration.")
