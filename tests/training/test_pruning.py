@@ -44,7 +44,9 @@ def flops_of(cfg):
 @pytest.fixture
 def scripted_time(monkeypatch):
     def seconds(original, rival, images):
-        return [1e-4 + 1e-9 * flops_of(getattr(one, "func", one).cfg) for one in (original, rival)]
+        rival(images[0])
+        model = rival if isinstance(rival, Detector) else rival.args[0]
+        return [1e-4 + 1e-9 * flops_of(one.cfg) for one in (original, model)]
 
     monkeypatch.setattr(timing, "seconds_per_image", seconds)
     monkeypatch.setattr(job, "CALIBRATION_IMAGES", 8)
@@ -146,6 +148,15 @@ def test_a_speedup_out_of_reach_is_refused_before_training(scripted_time):
     assert not contents("pruned")
 
 
+def test_a_speedup_near_the_limit_gives_a_notice(scripted_time, monkeypatch, notices):
+    files = inputs()
+    prune(*files, out="mild", iterations=1, verbose=False)
+    assert "near this network's limit" not in notices()
+    monkeypatch.setattr(timing, "search", lambda costs, *_: (len(costs) - 1, 2.2))
+    prune(*files, iterations=1, verbose=False)
+    assert "near this network's limit" in notices()
+
+
 def test_a_miss_at_the_end_fails_but_keeps_the_model(scripted_time, monkeypatch):
     def slow_down(step):
         monkeypatch.setattr(timing, "seconds_per_image", lambda *_: [1.9, 1])
@@ -215,10 +226,16 @@ def test_unsteady_timings_give_a_notice(monkeypatch, notices):
 
 
 @pytest.mark.slow
-def test_a_trained_model_gets_faster_by_the_clock_and_keeps_its_map():
+def test_a_trained_model_keeps_its_map(scripted_time):
     write_shapes("shapes", train=300, valid=100)
-    engines = contents(cache_folder())
-    result = prune("shapes/shapes.data", *SHAPES[:2], speedup=1.3, iterations=300, seed=0, verbose=False)
-    assert result.after.flops < result.before.flops / 1.3
+    result = prune("shapes/shapes.data", *SHAPES[:2], speedup=2, iterations=300, seed=0, verbose=False)
+    assert result.after.flops < result.before.flops / 2
     assert result.after.map > result.before.map - 0.05
+
+
+@pytest.mark.slow
+def test_it_gets_faster_by_the_clock_and_caches_no_engine():
+    engines = contents(cache_folder())
+    result = prune(*inputs(net="width=192 height=192"), speedup=1.5, iterations=1, verbose=False)
+    assert result.speedup >= 1.5
     assert contents(cache_folder()) == engines

@@ -30,10 +30,12 @@ from darknet_py.formats.cfg import Overrides, read_cfg
 from darknet_py.formats.data import Data
 from darknet_py.formats.paths import output_path
 from darknet_py.images.io import read_image
-from darknet_py.inference.detector import Detector
+from darknet_py.inference.detector import DEFAULT_NMS, Detector
+from darknet_py.inference.model import RawOutput
+from darknet_py.inference.postprocess import Selection, postprocess
 from darknet_py.model_info import ModelSpec
 from darknet_py.network import Network
-from darknet_py.notices import Notice, log, redirect_notices, send
+from darknet_py.notices import Notice, log, notice, redirect_notices, send
 from darknet_py.training.backup import Backup
 from darknet_py.training.data.augment import augmenter_for
 from darknet_py.training.data.dataset import SampleSource
@@ -53,6 +55,7 @@ CALIBRATION_IMAGES = 96
 CALIBRATION_VALUES = 150_000_000  # the most that one layer may give for all those images, which bounds the memory
 CALIBRATION_BATCH = 2
 TIMED_IMAGES = 8
+LEAST_RETURN = 0.5  # of the speed-up that the layers alone would give, below which the user is warned
 ESTIMATE_AFTER = 10  # iterations
 
 
@@ -314,6 +317,12 @@ def _choose_units(
             f"{network.config.path}: a speed-up of {speedup:g} cannot be reached here. With every layer as narrow as "
             f"it can be, it is {measured:.2f} times as fast. Ask for well under that, or lower width and height."
         )
+    if cuts[step].cost * measured < LEAST_RETURN:
+        message = (
+            f"A speed-up of {speedup:g} is near this network's limit here, where most of the time goes to resizing and "
+            "decoding. Its layers get very narrow, so a lower --speedup may keep much more mAP."
+        )
+        notice(message, "near-pruning-limit")
     return removed_by(step)
 
 
@@ -325,9 +334,23 @@ def _trial_speedup(
         cfg.write_text(trial.config.text, "utf-8")
         trial.save_weights(weights)
         rival = load(cfg, weights, detector.names)
-        # Before fine-tuning its boxes mean nothing, and there may be thousands, so none is let through.
-        before, after = timing.seconds_per_image(detector, partial(rival, thresh=1), photos)
+        outputs = {id(photo): detector.raw(photo) for photo in photos}
+        before, after = timing.seconds_per_image(detector, partial(_detect_as_if_trained, rival, outputs), photos)
     return before / after
+
+
+def _detect_as_if_trained(trial: Detector, outputs: dict[int, RawOutput], photo: np.ndarray) -> None:
+    """Take the time that a trial will once it is fine-tuned. Until then it may find no boxes, or thousands.
+
+    So none of its own is let through, and those in the original's `outputs` are suppressed in their place.
+    """
+    if trial.info.tile:  # `raw` would run the whole image only
+        trial(photo, thresh=1)
+    else:
+        trial.raw(photo)
+    output = outputs[id(photo)]
+    selection = Selection(trial.dialect.test_thresh, DEFAULT_NMS)
+    postprocess(output.arrays, trial.info, output.fit, output.size, selection)
 
 
 def _final_times(
