@@ -81,7 +81,7 @@ def _without_credentials(words: Sequence[str]) -> Iterator[None]:
             raise
         raise click.UsageError(public, error.ctx) from None
     except DarknetError as error:
-        error.args = (hide_credentials(str(error), words),)
+        error.args = (hide_credentials(str(error.args[0]), words),)  # not str(error), to which a subclass may add
         raise
 
 

@@ -282,6 +282,11 @@ def test_the_current_folder_works_twice(model, pets):
         assert len(entries()) == 4 and len(list(Path("predictions").iterdir())) == 3
 
 
+def test_hiding_credentials_repeats_no_advice(model):
+    write("long.weights", Path(model[1]).read_bytes() + bytes(400))
+    assert run("detect", model[0], "long.weights", "a.png", status=1).err.count("can say whether") == 1
+
+
 def test_an_address_in_the_wrong_place_shows_no_credential(model):
     address = "rtsp://admin:hunter2@127.0.0.1/live?pwd=hunter2"  # never opened
     for words, status in [
