@@ -77,13 +77,17 @@ def evaluate(
     samples = scorer.samples(samples)
     rules = _Rules(iou_thresh, thresh, points, hier)
 
+    # Other sizes go first, since a model may refuse them.
+    own_size = (detector.info.width, detector.info.height)
+    rows = {shape: _at_size(scorer, samples, rules, shape) for shape in shapes if shape != own_size}
     result = _score(scorer, samples, rules, analyse or page is not None)
     if page:
         write_report(result, page, detector, scorer.data)
         result = replace(result, report=page)
+    if own_size in shapes:
+        rows[own_size] = SizeRow(*own_size, result.map, seconds_per_image(detector, samples.paths, thresh, tile))
     if shapes:
-        rows = [_at_size(scorer, samples, rules, shape, result) for shape in shapes]
-        result = replace(result, sizes=SizeTable(rows))
+        result = replace(result, sizes=SizeTable([rows[shape] for shape in shapes]))
     return result
 
 
@@ -122,10 +126,7 @@ def _score(scorer: Scorer, samples: Samples, rules: _Rules, analyse: bool = Fals
     )
 
 
-def _at_size(scorer: Scorer, samples: Samples, rules: _Rules, size: Size, at_own_size: Evaluation) -> SizeRow:
-    detector = scorer.detector
-    result = at_own_size
-    if size != (detector.info.width, detector.info.height):
-        detector = detector.resized(*size)
-        result = _score(Scorer(detector, scorer.data, scorer.tile), samples, rules)
+def _at_size(scorer: Scorer, samples: Samples, rules: _Rules, size: Size) -> SizeRow:
+    detector = scorer.detector.resized(*size)
+    result = _score(Scorer(detector, scorer.data, scorer.tile), samples, rules)
     return SizeRow(*size, result.map, seconds_per_image(detector, samples.paths, rules.thresh, scorer.tile))

@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 from darknet_py import Classifier, DarknetError, Detector
-from darknet_py.datasets.shapes import NAMES
+from darknet_py.datasets.shapes import NAMES, write_shapes
 from darknet_py.export import export
 from darknet_py.images.io import write_image
 from darknet_py.inference.engines.calibration import typical_images
@@ -279,6 +279,12 @@ def test_export_tells_of_tiles_and_of_its_calibration():
     write_image("a.png", scenes.frame(3))
     said = run("export", *SHAPES, "m.tflite", "--precision", "int8", "--calibration", "a.png", "--set", "net.tile=192")
     assert "tiles 192 pixels wide" in said.err and "Calibrating int8 on 1 image." in said.err
+
+
+def test_other_sizes_are_refused_before_any_scoring(shapes):
+    data = write_shapes("data", train=1, valid=2)
+    failed = run("detector", "map", data, shapes / "m.tflite", "--sizes", "128,96", "--report", "page", status=1)
+    assert "it takes only 128x128" in failed.err and not Path("page/index.html").exists()
 
 
 def test_calibration_is_spread_over_what_has_an_end():
