@@ -19,6 +19,7 @@ from darknet_py.errors import DarknetError, Place, did_you_mean
 from darknet_py.formats import stock
 from darknet_py.formats.cfg import Config, read_cfg
 from darknet_py.formats.data import Data
+from darknet_py.formats.exported import is_exported
 from darknet_py.formats.paths import PACKAGED, find, locate, output_path, stock_name
 from darknet_py.formats.weights import open_weights, write_weights
 from darknet_py.notices import log, notice
@@ -226,6 +227,8 @@ def cfg_file(name: PathLike) -> Path:
     model = model_name(name)
     if model:
         return stock_file(f"cfg/{MODELS[model].cfg}.cfg")
+    if is_exported(name):
+        raise DarknetError(f"{name}: an exported file cannot be used here. Give the cfg that it was made from.")
     if not Path(name).suffix and not locate(name):
         raise DarknetError(f"{name}: there is no such cfg or official model.{_hint(name)}")
     return find_file(name)
@@ -235,6 +238,8 @@ def weights_file(name: PathLike) -> Path:
     """Weights by their path, or by an official model's name."""
     if model_name(name):
         return download(os.fspath(name))
+    if is_exported(name):
+        raise DarknetError(f"{name}: this is an exported file, not a weights file. To run it, give it without a cfg.")
     if not locate(name):
         stem = Path(name).name.removesuffix(".weights")
         if _current_name(stem) in MODELS:

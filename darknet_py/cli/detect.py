@@ -81,7 +81,7 @@ detect_options = options.together(
 
 def split_model(words: Sequence[str]) -> tuple[str, str | None, Sequence[str]]:
     """CFG, WEIGHTS and the sources, where an official model's name or an exported file needs no WEIGHTS."""
-    from darknet_py.export.files import is_exported
+    from darknet_py.formats.exported import is_exported
     from darknet_py.official import model_name
 
     cfg, *rest = words

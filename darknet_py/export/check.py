@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py.errors import DarknetError, Place
-from darknet_py.export.files import ONNX, ExportedFile
 from darknet_py.export.forms import Decoded, Pipeline
 from darknet_py.export.onnx_parts import with_outputs
 from darknet_py.export.runtime import Arrays, CannotRun, open_session
+from darknet_py.formats.exported import ONNX, ExportedFile
 from darknet_py.images.io import Size
 from darknet_py.images.resize import resize
 from darknet_py.inference.threads import thread_limit

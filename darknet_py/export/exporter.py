@@ -12,13 +12,13 @@ from darknet_py._utils.files import PathLike, atomic
 from darknet_py.dialect import DialectName, Fit
 from darknet_py.errors import DarknetError, Place
 from darknet_py.export.check import check, make_trials
-from darknet_py.export.files import FORMATS, LITERT, NCNN, ONNX, is_exported, is_our_ncnn_weights, paths_of
 from darknet_py.export.forms import DEFAULT_NMS, Decoded, Pipeline, Raw, TreeLogits
 from darknet_py.export.metadata import metadata
 from darknet_py.export.runtime import runtime_for
 from darknet_py.export.static_graph import Unsupported
 from darknet_py.export.writer import Writer
 from darknet_py.formats.cfg import Overrides
+from darknet_py.formats.exported import FORMATS, LITERT, NCNN, ONNX, is_exported, is_our_ncnn_weights, paths_of
 from darknet_py.formats.paths import output_path
 from darknet_py.images.io import as_image
 from darknet_py.images.resize import fit_image
@@ -109,8 +109,6 @@ def export(
     suffix = path.suffix.lower()
     _check_options(path, precision, pipeline, raw or dynamic, {"thresh": thresh, "nms": nms})
     _check_format(path, precision, opset, {"--dynamic": dynamic, "--pipeline": pipeline, "--opset": opset is not None})
-    if is_exported(cfg):
-        raise DarknetError(f"{cfg}: this file is exported already. Export from its cfg and weights.")
     samples = [] if images is None else typical_images(images)
     if precision == "int8" and not samples:
         raise DarknetError("int8 is calibrated on your own images. Give a folder or a list file with --images.")

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.errors import DarknetError
-from darknet_py.export.files import ExportedFile, Metadata, pack_litert
 from darknet_py.export.forms import Decoded, Raw
 from darknet_py.export.integer import FLOAT, Ranges, to_int8
 from darknet_py.export.layout import View
@@ -16,6 +15,7 @@ from darknet_py.export.lowering import NHWC, Lowering, lower
 from darknet_py.export.runtime import open_session
 from darknet_py.export.static_graph import Node
 from darknet_py.export.writer import Shapes
+from darknet_py.formats.exported import ExportedFile, Metadata, pack_litert
 from darknet_py.heads import Region
 from darknet_py.heads.anchored import AnchoredHead
 from darknet_py.inference.threads import thread_limit

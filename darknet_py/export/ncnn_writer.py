@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.export.files import ExportedFile, Metadata, pack_ncnn
 from darknet_py.export.forms import Decoded
 from darknet_py.export.lowering import Lowering, lower
 from darknet_py.export.static_graph import Graph, Node, Unsupported
 from darknet_py.export.writer import Shapes
+from darknet_py.formats.exported import ExportedFile, Metadata, pack_ncnn
 
 MAGIC = 7767517
 FLOAT32_TAG = struct.pack("<I", 0)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from darknet_py.export.files import ExportedFile
 from darknet_py.export.rewrite import set_nodes
+from darknet_py.formats.exported import ExportedFile
 
 
 def with_outputs(file: ExportedFile, names: Sequence[str]) -> ExportedFile:

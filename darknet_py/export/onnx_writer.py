@@ -10,7 +10,6 @@ import onnx
 import torch
 
 from darknet_py.export.check import larger_size
-from darknet_py.export.files import PRODUCER, ExportedFile, Metadata
 from darknet_py.export.forms import Decoded, Pipeline
 from darknet_py.export.graph import to_onnx, trace
 from darknet_py.export.nms_loop import to_onnx_with_nms, traceable_nms
@@ -18,6 +17,7 @@ from darknet_py.export.opsets import to_opset
 from darknet_py.export.quantise import quantise
 from darknet_py.export.rewrite import tidy, to_float16
 from darknet_py.export.writer import Shapes
+from darknet_py.formats.exported import PRODUCER, ExportedFile, Metadata
 
 TRACED_BATCH = 3  # neither of the batches that are checked
 

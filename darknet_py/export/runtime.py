@@ -19,7 +19,7 @@ import numpy as np
 
 from darknet_py._utils.environment import without_telemetry
 from darknet_py.errors import DarknetError
-from darknet_py.export.files import FORMATS, LITERT, NCNN, ExportedFile
+from darknet_py.formats.exported import FORMATS, LITERT, NCNN, ExportedFile
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[np.ndarray], Arrays]

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from darknet_py.export.files import ExportedFile, Metadata
 from darknet_py.export.forms import Axis
+from darknet_py.formats.exported import ExportedFile, Metadata
 
 Shapes = dict[str, list[Axis]]  # of the input, and then of each output
 

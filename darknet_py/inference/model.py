@@ -15,8 +15,8 @@ from darknet_py._utils.allocator import keep_freed_images
 from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, Dialect, DialectName, Fit
 from darknet_py.errors import DarknetError
-from darknet_py.export.files import is_exported
 from darknet_py.formats.cfg import Overrides
+from darknet_py.formats.exported import is_exported
 from darknet_py.formats.paths import find, locate
 from darknet_py.images.fit_rule import fit_named
 from darknet_py.images.io import Size, as_image

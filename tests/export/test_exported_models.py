@@ -265,7 +265,14 @@ def test_a_foreign_or_missing_file(shapes):
     assert "beside it, as alone.bin" in run("detect", "alone.param", "a.png", status=1).err
     shutil.copy(shapes / "m.bin", "alone.bin")
     assert Detector("alone.param").names == list(NAMES)  # the line ends do not matter
-    assert "exported already" in run("export", "alone.param", "m.onnx", status=1).err
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_it_is_no_cfg_and_no_weights_file(shapes, name):
+    file = shapes / name
+    for command in (("summary", file), ("export", file, "m.onnx"), ("partial", file, SHAPES[1], "part", "2")):
+        assert "Give the cfg that it was made from" in run(*command, status=1).err
+    assert "give it without a cfg" in run("detect", SHAPES[0], file, "a.png", status=1).err
 
 
 def test_both_of_ncnns_files_may_be_named(shapes):

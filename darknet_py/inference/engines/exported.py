@@ -15,9 +15,9 @@ from darknet_py import official
 from darknet_py._utils.files import PathLike
 from darknet_py.dialect import DIALECTS, DialectName, Fit
 from darknet_py.errors import DarknetError
-from darknet_py.export.files import ONNX, ExportedFile, paths_of, read_exported
 from darknet_py.export.runtime import Arrays, CannotRun, Session, open_session, runtime_for
 from darknet_py.formats.cfg import Overrides
+from darknet_py.formats.exported import ONNX, ExportedFile, paths_of, read_exported
 from darknet_py.formats.trees import Tree
 from darknet_py.model_info import ModelInfo, Names, reported_names
 

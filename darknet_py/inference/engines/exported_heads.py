@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from darknet_py.dialect import DIALECTS
-from darknet_py.export.files import ExportedFile
 from darknet_py.export.runtime import Arrays
 from darknet_py.formats.cfg import parse
+from darknet_py.formats.exported import ExportedFile
 from darknet_py.heads.wordtree import WordTree
 from darknet_py.inference.threads import fork_safe
 from darknet_py.model_info import ModelInfo
