@@ -39,5 +39,5 @@ def prune(**arguments: Any) -> None:
     try:
         click.echo(prune_model(**arguments))
     except Interrupted as stop:
-        notice("Stopped and saved. To go on, run the same command again.", "interrupted")
+        notice(str(stop), "interrupted")
         sys.exit(128 + stop.number)

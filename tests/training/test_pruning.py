@@ -68,6 +68,7 @@ def test_the_command_writes_a_plain_model_and_nothing_else(scripted_time):
     done = run("prune", *files, "--speedup", 3, "--out", "small", "--iterations", 12, "--set", "net.hue=0.05")
     assert {path: data for path, data in contents().items() if path.parts[0] != "small"} == before
     assert "Fine-tuning will take about" in done.err
+    assert "trial.cfg" not in done.err
 
     detector = Detector("small/pruned.cfg", "small/pruned.weights")
     assert detector.names == list(NAMES)
@@ -130,12 +131,12 @@ def test_ctrl_c_saves_and_the_same_call_resumes(scripted_time):
         if step.iteration == 2:
             signal.raise_signal(signal.SIGINT)
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="same arguments"):
         prune(*files, callback=press_ctrl_c, **options)
     with pytest.raises(DarknetError, match="callback stopped"):
         prune(*files, callback=lambda step: step.iteration == 3, **options)
     assert not Path("pruned/pruned.weights").exists()
-    with pytest.raises(DarknetError, match="another job's"):
+    with pytest.raises(DarknetError, match=r"stopped job .* --iterations 6"):
         prune(*files, speedup=3, **options)
     steps = []
     resumed = prune(*files, callback=steps.append, **options)
@@ -145,7 +146,7 @@ def test_ctrl_c_saves_and_the_same_call_resumes(scripted_time):
 
 def test_a_speedup_out_of_reach_is_refused_before_training(scripted_time):
     assert "a speed-up of 100 cannot be reached" in run("prune", *inputs(), "--speedup", 100, status=1).err
-    assert not contents("pruned")
+    assert not Path("pruned").exists()
 
 
 def test_a_speedup_near_the_limit_gives_a_notice(scripted_time, monkeypatch, notices):

@@ -1,7 +1,8 @@
 """The folder of a pruning job. It holds one job only, and knows which, so that the same command resumes it."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from darknet_py._utils import limits
 from darknet_py._utils.files import atomic, explained, read_text, write_text
 from darknet_py.errors import DarknetError
 from darknet_py.network import Network
+
+LABEL_START = "# Made by `darknet-py prune"
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,38 @@ class Folder:
         """The weights before fine-tuning."""
         return self.backup / "pruned_start.weights"
 
-    def claim(self) -> None:
-        """Make the folder. Refuse one that holds anything but this job, unfinished."""
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make the folder for the block. If it is new and the job fails before writing anything, it goes again."""
+        is_new = not self.root.exists()
+        self._require_own()
+        try:
+            yield
+        finally:
+            if is_new:
+                with suppress(OSError):  # it is not empty
+                    self.root.rmdir()
+
+    def _require_own(self) -> None:
+        """Refuse a folder that holds anything but this job, unfinished."""
         with explained(self.root, "use it as a folder"):
             self.root.mkdir(parents=True, exist_ok=True)
-            is_empty = not any(self.root.iterdir())
-        if is_empty:
-            return
+            if not any(self.root.iterdir()):
+                return
         if self.weights.exists():
             raise DarknetError(f"{self.root}: it holds a pruned model already. Name a new folder with --out.")
-        if not (self.cfg.exists() and read_text(self.cfg, limits.CFG_BYTES).startswith(self.label)):
-            raise DarknetError(f"{self.root}: it holds other files, or another job's. Name a new folder with --out.")
+        label = read_text(self.cfg, limits.CFG_BYTES).partition("\n")[0] if self.cfg.exists() else ""
+        if not label.startswith(LABEL_START):
+            raise DarknetError(f"{self.root}: it holds other files. Name a new folder with --out.")
+        if label != self.label:
+            raise DarknetError(
+                f"{self.root}: it holds a stopped job with other files or flags. Repeat that command to resume it, or "
+                f"name a new folder with --out. {self.cfg} begins: {label}"
+            )
 
     def save_start(self, network: Network, names: Sequence[str]) -> None:
         """Write all that fine-tuning starts from."""
-        self.claim()  # another job may have come first
+        self._require_own()  # another job may have come first
         write_text(self.cfg, f"{self.label}\n{network.config.text}")
         write_text(self.names, "".join(f"{name}\n" for name in names))
         network.save_weights(self.start)

@@ -1,12 +1,13 @@
 """`prune`: choose the channels by measured speed, refit, fine-tune, and compare the result with the original."""
 
+import logging
 import math
 import os
 import random
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -45,11 +46,12 @@ from darknet_py.training.history import Step
 from darknet_py.training.loop import Callback, train
 from darknet_py.training.pruning import recipe, timing
 from darknet_py.training.pruning.channels import ChannelMap
-from darknet_py.training.pruning.folder import Folder
+from darknet_py.training.pruning.folder import LABEL_START, Folder
 from darknet_py.training.pruning.ranking import rank
 from darknet_py.training.pruning.refit import refit
 from darknet_py.training.pruning.surgery import without
 from darknet_py.training.setup import Precision
+from darknet_py.training.signals import Interrupted
 
 CALIBRATION_IMAGES = 96
 CALIBRATION_VALUES = 150_000_000  # the most that one layer may give for all those images, which bounds the memory
@@ -163,8 +165,14 @@ def prune(
     if iterations is not None and iterations < 1:
         raise DarknetError(f"Fine-tuning needs at least 1 iteration, not {iterations}.")
     select_precision(select_device(device), precision)  # a wrong one is refused now, and not minutes later
+    try:
+        select_device(target_device)
+    except DarknetError as error:
+        raise DarknetError(str(error).replace("--device", "--target-device")) from None
 
-    with _each_notice_once():
+    with ExitStack() as stack:
+        stack.enter_context(_each_notice_once())
+
         # Read and check
         data = as_data(data)
         model = ModelSpec.resolve(cfg, weights, fit=fit, dialect=dialect, overrides=overrides)
@@ -182,8 +190,9 @@ def prune(
         channels = ChannelMap(network)
         if not channels.families:
             raise DarknetError(f"{model.cfg}: none of its layers can lose channels, so it cannot be pruned.")
-        folder = Folder(output_path(out), _label(model, data, speedup, (iterations, target_device, threads, seed)))
-        folder.claim()
+        flags = {"iterations": iterations, "target-device": target_device, "threads": threads, "seed": seed}
+        folder = Folder(output_path(out), _label(model, data, speedup, flags))
+        stack.enter_context(folder.claimed())
 
         map_before = evaluate(detector, data).map
         log.info(f"The original has {100 * map_before:.2f} mAP.")
@@ -200,6 +209,7 @@ def prune(
             folder.save_start(smaller, detector.names)
 
         # Fine-tune
+        stack.enter_context(_resumed_by_repeating())
         data_here = replace(data, backup=str(folder.backup))
         with Network.unfilled(folder.cfg, network.dialect.name) as pruned:
             backup = Backup(data_here, pruned, len(samples))
@@ -233,7 +243,7 @@ def prune(
     if result.speedup < speedup:
         raise DarknetError(
             f"The pruned model is saved, but its last timing falls short of {speedup:g} times as fast. If the machine "
-            f"was not busy, prune again with a higher --speedup.\n{result}"
+            f"was not busy, prune again with a higher --speedup and a new --out.\n{result}"
         )
     return result
 
@@ -253,6 +263,30 @@ def _each_notice_once() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _unannounced() -> Iterator[None]:
+    """Leave out the log's line for a model that is loaded from files which the user never sees."""
+
+    def is_notice(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO
+
+    log.addFilter(is_notice)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_notice)
+
+
+@contextmanager
+def _resumed_by_repeating() -> Iterator[None]:
+    """Training's own advice, to pass the checkpoint as the weights, would start another job here."""
+    try:
+        yield
+    except Interrupted as stop:
+        stop.args = ("Stopped and saved. To go on, prune again with the same arguments.",)
+        raise
+
+
 def _uncached_detector(*files: object, **options: object) -> Detector:
     """A `Detector` whose engine is not kept, since most of those made here are never run again."""
     with restoring("DARKNET_PY_CACHE_MB"):
@@ -269,11 +303,12 @@ def _with_keys(original: Network, overrides: Overrides, fit: Fit) -> Network:
     return network.eval()
 
 
-def _label(model: ModelSpec, data: Data, speedup: float, choices: tuple[object, ...]) -> str:
+def _label(model: ModelSpec, data: Data, speedup: float, flags: Mapping[str, object]) -> str:
     overrides = {key: str(value) for key, value in model.overrides.items()}
-    job = digest(model.cfg), digest(model.weights), data.train, model.fit, model.dialect, overrides, choices
+    job = digest(model.cfg), digest(model.weights), data.train, model.fit, model.dialect, overrides
     code = xxhash.xxh32_hexdigest(repr(job).encode())
-    return f"# Made by `darknet-py prune --speedup {speedup:g}`, job {code}."
+    given = "".join(f" --{flag} {value}" for flag, value in flags.items() if value is not None)
+    return f"{LABEL_START} --speedup {speedup:g}{given}`, from inputs with the checksum {code}."
 
 
 def _calibration_batches(network: Network, samples: Samples, seed: int | None) -> list[MiniBatch]:
@@ -333,7 +368,8 @@ def _trial_speedup(
         cfg, weights = Path(folder, "trial.cfg"), Path(folder, "trial.weights")
         cfg.write_text(trial.config.text, "utf-8")
         trial.save_weights(weights)
-        rival = load(cfg, weights, detector.names)
+        with _unannounced():
+            rival = load(cfg, weights, detector.names)
         outputs = {id(photo): detector.raw(photo) for photo in photos}
         before, after = timing.seconds_per_image(detector, partial(_detect_as_if_trained, rival, outputs), photos)
     return before / after

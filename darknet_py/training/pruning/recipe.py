@@ -37,6 +37,7 @@ def fine_tuning(network: Network, samples: Samples, fit: Fit, speedup: float, it
         **recipe.length_changes(iterations or 100 * math.ceil(images / batch / 100), "fast"),
         **fast_recipe.shrinking(network, samples),
     }
+    del changes["net.steps"], changes["net.scales"]  # which this policy does not read
     if not network.options.adamw:  # a cfg of the fast recipe has these already, with any edits of the user's
         changes |= fast_recipe.augmentation(network, samples)
     if network.options.ema_alpha:
