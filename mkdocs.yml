@@ -56,6 +56,7 @@ nav:
       - papers.md
   - Deploy:
       - export.md
+      - pruning.md
       - serving.md
       - opencv.md
       - drop-in.md

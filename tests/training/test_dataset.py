@@ -86,9 +86,20 @@ def test_an_unknown_split_is_refused():
         Dataset(toy_data(), Network.from_cfg(toy_cfg()), "val")
 
 
-def test_the_manuals_own_loop_learns(capsys):
+def run_the_manuals_loop(shapes='write_shapes("shapes")'):
     page = (Path(__file__).parents[2] / "docs/own-loop.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {"__name__": "__main__"})
-    out = capsys.readouterr().out
-    assert float(re.findall(r"mAP ([\d.]+)%", out)[-1]) > 70
+    program = re.search(r"```python\n(.*?)```", page, re.S)[1]
+    exec(program.replace('write_shapes("shapes")', shapes), {"__name__": "__main__"})
+
+
+def test_the_manuals_own_loop_lowers_the_loss(capsys):
+    run_the_manuals_loop('write_shapes("shapes", train=80, valid=16)')
+    first, *_, last = map(float, re.findall(r"validation loss ([\d.]+)", capsys.readouterr().out))
+    assert last < first
     assert Detector("cfg/shapes.cfg", "shapes.weights", engine="torch").fit == "letterbox"
+
+
+@pytest.mark.slow
+def test_the_manuals_own_loop_learns(capsys):
+    run_the_manuals_loop()
+    assert float(re.findall(r"mAP ([\d.]+)%", capsys.readouterr().out)[-1]) > 70

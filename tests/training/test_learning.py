@@ -29,6 +29,7 @@ def test_quickstart_leaves_a_folder_of_other_files_alone():
     assert "holds other files" in run("quickstart", "mine", status=1).err
 
 
+@pytest.mark.slow
 def test_yolov1_learns_the_shapes():
     body = f"{conv(16)} {POOL} {conv(32)} {POOL} {conv(32)} {POOL} {conv(32)} {POOL} {conv(32)}"
     head = "[detection] classes=4 coords=4 side=4 num=2 sqrt=1 rescore=1 jitter=.1 coord_scale=5 noobject_scale=.5"
