@@ -35,6 +35,9 @@ plugins:
             show_signature_annotations: true
             show_source: false
 
+extra_css:
+  - site.css
+
 nav:
   - Start: index.md
   - Run:

@@ -8,8 +8,9 @@ import time
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from darknet_py._utils.environment import without_telemetry
 
@@ -39,7 +40,26 @@ with without_telemetry():
 # goes, even if that has been freed: the next signal, such as Ctrl-C, is then a crash.
 core = openvino.Core()
 _importing_process = os.getpid()
-last_call = SimpleNamespace(time=0.0)  # on the monotonic clock; engines set it
+_last_call = 0.0  # on the monotonic clock
+
+
+def compile_model(model: Any, settings: dict[str, Any]) -> Any:
+    """Compile an `openvino.Model` for the CPU, in this process or a forked child."""
+    global _last_call
+    settings = settings | {"ENABLE_CPU_PINNING": False}
+    if is_inherited():
+        settings["NUM_STREAMS"] = 0  # compute on the calling thread alone
+    compiled = core.compile_model(model, "CPU", settings)
+    _last_call = time.monotonic()
+    return compiled
+
+
+def infer(request: Any, *inputs: np.ndarray) -> list[np.ndarray]:
+    """Run an `InferRequest`, and return copies of its outputs."""
+    global _last_call
+    outputs = list(request.infer(list(inputs), share_inputs=True).to_tuple())
+    _last_call = time.monotonic()
+    return outputs
 
 
 def is_inherited() -> bool:
@@ -58,7 +78,7 @@ def _never_destroy_core() -> None:
 
 def _let_workers_settle() -> None:
     """OpenVINO's threads take locks as they wind down after a call. A child forked just then would wait for ever."""
-    deadline = last_call.time + SETTLING_SECONDS
+    deadline = _last_call + SETTLING_SECONDS
     while time.monotonic() < deadline and _another_thread_runs():
         time.sleep(0.001)
 

@@ -85,14 +85,12 @@ def open_session(file: ExportedFile, threads: int | None = None) -> Session:
 def _in_openvino(file: ExportedFile, threads: int | None) -> Run:
     from darknet_py._utils import runtimes
 
-    settings: dict[str, Any] = runtimes.FLOAT32 | {"ENABLE_CPU_PINNING": False, "INFERENCE_NUM_THREADS": threads or 0}
-    if runtimes.is_inherited():
-        settings["NUM_STREAMS"] = 0  # compute on the calling thread alone
-    compiled = runtimes.core.compile_model(runtimes.core.read_model(file.contents[0]), "CPU", settings)
+    settings = runtimes.FLOAT32 | {"INFERENCE_NUM_THREADS": threads or 0}
+    compiled = runtimes.compile_model(runtimes.core.read_model(file.contents[0]), settings)
     request = compiled.create_infer_request()
 
     def run(x: np.ndarray) -> Arrays:
-        results = request.infer([np.ascontiguousarray(x)], share_inputs=True).to_tuple()
+        results = runtimes.infer(request, np.ascontiguousarray(x))
         return {name: values for output, values in zip(compiled.outputs, results) for name in output.names}
 
     return run

@@ -145,11 +145,13 @@ def test_only_our_own_bin_is_replaced():
     assert Detector("m.param").engine.name == "ncnn fp16"
 
 
-@pytest.mark.parametrize(("weights", "out"), [("m.bin", "m.param"), ("m.tflite", "m.tflite")])
-def test_an_input_is_never_replaced(weights, out):
+@pytest.mark.parametrize(
+    ("weights", "out", "cause"), [("m.bin", "m.param", "this is an input"), ("m.tflite", "m.tflite", "not a weights")]
+)
+def test_an_input_is_never_replaced(weights, out, cause):
     cfg, original = small()
     content = Path(original).read_bytes()
-    assert "this is an input" in run("export", cfg, write(weights, content), out, status=1).err
+    assert cause in run("export", cfg, write(weights, content), out, status=1).err
     assert Path(weights).read_bytes() == content
 
 

@@ -141,8 +141,9 @@ def test_a_recording_with_pauses_is_not_called_damaged(suffix):
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts"])
 def test_a_cut_file_gives_what_it_has_and_an_error(name):
     data = Path(write_video(name, movflags="faststart")).read_bytes()
-    frames, errors = read(write(name, data[: len(data) * 6 // 10]))
-    assert 50 < len(frames) < 65 and "this video is damaged" in errors
+    for _ in range(5):  # it must not depend on how the decoder's threads fall
+        frames, errors = read(write(name, data[: len(data) * 6 // 10]))
+        assert 50 < len(frames) < 65 and "this video is damaged" in errors
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.h264"])

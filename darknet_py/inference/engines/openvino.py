@@ -5,7 +5,6 @@ OpenVINO is imported only when an engine is loaded, so this module can be import
 
 import os
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -61,13 +60,10 @@ class OpenVinoEngine:
         from darknet_py._utils import runtimes
 
         arithmetic = ARITHMETIC[self._precision]
-        settings = {"INFERENCE_PRECISION_HINT": arithmetic, "PERFORMANCE_HINT": self._hint, "ENABLE_CPU_PINNING": False}
+        settings: dict[str, Any] = {"INFERENCE_PRECISION_HINT": arithmetic, "PERFORMANCE_HINT": self._hint}
         if self._threads:
             settings["INFERENCE_NUM_THREADS"] = self._threads
-        if runtimes.is_inherited():
-            settings["NUM_STREAMS"] = 0  # compute on the calling thread alone
-        compiled = runtimes.core.compile_model(self.model, "CPU", settings)
-        runtimes.last_call.time = time.monotonic()
+        compiled = runtimes.compile_model(self.model, settings)
         # It is only a hint: OpenVINO takes another type, without a word, where the processor lacks that one.
         if compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name() != arithmetic:
             raise DarknetError(f"This processor cannot compute in {self._precision}. Use --precision fp32 or int8.")
@@ -83,9 +79,8 @@ class OpenVinoEngine:
             request = compiled.idle_requests.pop()
         except IndexError:
             request = compiled.model.create_infer_request()
-        outputs = list(request.infer(list(inputs), share_inputs=True).to_tuple())
+        outputs = runtimes.infer(request, *inputs)
         compiled.idle_requests.append(request)
-        runtimes.last_call.time = time.monotonic()
         return outputs
 
     def streaming(self) -> "OpenVinoEngine":

@@ -65,8 +65,9 @@ class VideoReader:
             outruns_the_clock = self._listen(asked_at)
             may_be_a_file = location.startswith("http") and not known_live
             self.live = not (may_be_a_file and outruns_the_clock)
-        self._decoder.thread_type = "SLICE" if self.live else "AUTO"  # a thread for each frame delays them all
-        self._decoder.thread_count = min(cv2.getNumThreads(), MOST_THREADS)
+        # With a thread for each frame, a camera's are delayed, and FFmpeg now and then fails to mark a damaged one.
+        self._decoder.thread_type = "SLICE"
+        self._decoder.thread_count = min(cv2.getNumThreads(), MOST_THREADS) if self.live else 1
 
     @property
     def bad_frames(self) -> int:
