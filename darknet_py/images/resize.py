@@ -89,6 +89,11 @@ def letterboxed_size(size: Size, frame: Size) -> Size:
     return max(width * frame_height // height, 1), frame_height
 
 
+def _covered_size(fit: Fit, size: Size, frame: Size) -> Size:
+    """How much of the frame a stretched or letterboxed image covers."""
+    return letterboxed_size(size, frame) if fit == "letterbox" else frame
+
+
 def tile_height(tile: int, frame: Size) -> int:
     """The height of a tile that is `tile` pixels wide and has the shape of `frame`, a network's input."""
     return max(round(tile * frame[1] / frame[0]), 1)
@@ -132,7 +137,7 @@ def sampling(fit: Fit, size: Size, frame: Size) -> tuple[np.ndarray, np.ndarray]
         For each row of the frame, and then for each column: the two of the image that it lies between, and their
         shares, which are both 0 in a margin. Each array is (height + width, 2).
     """
-    inner = letterboxed_size(size, frame) if fit == "letterbox" else frame
+    inner = _covered_size(fit, size, frame)
     neighbours = []
     shares = []
     for axis in (1, 0):
@@ -157,7 +162,7 @@ def unfit_terms(fit: Fit, size: Size, frame: Size) -> tuple[np.ndarray, np.ndarr
 
     As in Darknet, half of an odd letterbox margin is not rounded, though the image's place was.
     """
-    inner = letterboxed_size(size, frame) if fit == "letterbox" else frame
+    inner = _covered_size(fit, size, frame)
     scale_x = size[0] * frame[0] / inner[0]
     scale_y = size[1] * frame[1] / inner[1]
     scale = np.array([scale_x, scale_y, scale_x, scale_y], np.float32)
