@@ -10,11 +10,12 @@ static graph. Three things keep the accuracy:
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py._utils.disjoint_sets import DisjointSets
 from darknet_py.export.quantise import COVERED, QUIETEST, TINY
 from darknet_py.export.static_graph import Graph, Node, constant
 
@@ -143,25 +144,6 @@ def _usual_range(stats: Stats) -> tuple[float, float]:
     return np.quantile(stats.low.min(1), 1 - COVERED), np.quantile(stats.high.max(1), COVERED)
 
 
-class _Sets:
-    """Disjoint sets."""
-
-    def __init__(self) -> None:
-        self.parents: dict[Hashable, Hashable] = {}
-
-    def find(self, member: Hashable) -> Hashable:
-        root = member
-        while root in self.parents:
-            root = self.parents[root]
-        if root != member:
-            self.parents[member] = root
-        return root
-
-    def join(self, first: Hashable, second: Hashable) -> None:
-        if self.find(first) != self.find(second):
-            self.parents[self.find(first)] = self.find(second)
-
-
 def _commutes_with_scaling(node: Node) -> bool:
     """Whether a positive factor on a channel of the inputs comes out as the same factor on the output."""
     if node.kind == "clamp":
@@ -175,22 +157,22 @@ def _commutes_with_scaling(node: Node) -> bool:
 
 def _tied_channels(graph: Graph) -> dict[Node, np.ndarray]:
     """Number every node's channels, so that those that must be scaled alike have one number. Number 0 cannot be."""
-    sets = _Sets()
-    channels: dict[Node, list[Hashable]] = {}
+    sets = DisjointSets()
+    pinned = sets.add()
+    channels: dict[Node, list[int]] = {}
 
     def pin(node: Node) -> None:
-        for channel in channels[node]:
-            sets.join(channel, None)
+        sets.join(pinned, *channels[node])
 
     for node in graph.nodes():
         inputs = [channels[source] for source in node.inputs]
         along_channels = node.options.get("axis") == CHANNELS
         if node.kind == "conv":
-            channels[node] = [(node, number) for number in range(node.shape[-1])]
+            channels[node] = [sets.add() for _ in range(node.shape[-1])]
             if node.options["activation"] and not _commutes_with_scaling(node.options["activation"]):
                 pin(node)
         elif not _commutes_with_scaling(node):
-            channels[node] = [None] * node.shape[-1]
+            channels[node] = [pinned] * node.shape[-1]
             for source in node.inputs:
                 pin(source)
         elif along_channels:  # a concat or a slice
@@ -204,7 +186,7 @@ def _tied_channels(graph: Graph) -> dict[Node, np.ndarray]:
     for node in graph.outputs.values():
         pin(node)
 
-    numbers = {sets.find(None): 0}
+    numbers = {pinned: 0}
     return {
         node: np.array([numbers.setdefault(sets.find(channel), len(numbers)) for channel in each])
         for node, each in channels.items()
@@ -269,16 +251,17 @@ def _normalise_channels(node: Node, low: np.ndarray, high: np.ndarray) -> Node:
 
 def _grids(layers: list[Node], integer: frozenset[Node], ranges: dict[Node, tuple[float, float]]) -> dict[Node, Grid]:
     """Choose each tensor's grid. Those that only move values between them share one, so nothing is rounded twice."""
-    sets = _Sets()
+    sets = DisjointSets()
+    numbers: dict[Node, int] = defaultdict(sets.add)
     for node in layers:
         if node.kind == "constant":
             ranges[node] = node.options["value"].min(), node.options["value"].max()
         if node in integer and node.kind in SAME_GRID:
             for source in node.inputs:
-                sets.join(source, node)
+                sets.join(numbers[source], numbers[node])
     members = defaultdict(list)
     for node in layers:
-        members[sets.find(node)].append(node)
+        members[sets.find(numbers[node])].append(node)
 
     grids: dict[Node, Grid] = {}
     for group in members.values():

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from darknet_py._utils.disjoint_sets import DisjointSets
 from darknet_py.layers import Layer
 from darknet_py.layers.batchnorm import BatchNorm
 from darknet_py.layers.convolutional import Convolutional
@@ -53,7 +54,7 @@ class ChannelMap:
 
     def __init__(self, network: Network) -> None:
         layers = network.context.layers
-        self._sets = _DisjointSets()
+        self._sets = DisjointSets()
         self.units = {IMAGE: [self._sets.add()] * network.options.channels}
         self._slices: list[tuple[int, int]] = []  # a layer's number, and into how many slices its output is cut
 
@@ -107,7 +108,7 @@ class ChannelMap:
 
     def _find_families(self, layers: Sequence[Layer]) -> Iterator[Family]:
         places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
-        links = _DisjointSets(len(self._sets))
+        links = DisjointSets(len(self._sets))
         for index, count in sorted({*self._slices, *((index, 1) for index in self.units)}):
             for number, units in enumerate(_split(self.units[index], count)):
                 for unit in units:
@@ -172,28 +173,3 @@ def _levels(widths: list[int], parts: int) -> list[int]:
 def _split(units: list[int], count: int) -> list[list[int]]:
     size = len(units) // count
     return [units[start : start + size] for start in range(0, len(units), size)]
-
-
-class _DisjointSets:
-    """Sets of whole numbers, each known by its lowest."""
-
-    def __init__(self, size: int = 0) -> None:
-        self.parents = list(range(size))
-
-    def __len__(self) -> int:
-        return len(self.parents)
-
-    def add(self) -> int:
-        self.parents.append(len(self.parents))
-        return self.parents[-1]
-
-    def find(self, member: int) -> int:
-        while self.parents[member] != member:
-            member = self.parents[member]
-        return member
-
-    def join(self, *members: int) -> None:
-        roots = {self.find(member) for member in members}
-        lowest = min(roots)
-        for root in roots:
-            self.parents[root] = lowest
